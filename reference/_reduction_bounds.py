@@ -1,0 +1,122 @@
+"""Error bounds for the reductions. docs/bounds.md derives them, in the same notation."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from normcheck.reference import _domain, _dtypes
+from normcheck.reference._dtypes import Array, is_float, widen
+from normcheck.reference._expected import Arithmetic, Expected
+from normcheck.reference._norms import scaled_to_one
+from normcheck.reference._reductions import reduce
+
+
+def expect_reduce(
+    x: ArrayLike,
+    name: str,
+    abs: bool = False,
+    *,
+    level: str = "standard",
+    dtype: DTypeLike = np.float64,
+) -> Expected:
+    """The gold value of `reduce`, with its bound for a result that is returned as `dtype`."""
+    return expect_reduction(_dtypes.real_array(x, "x"), name, abs, level, np.dtype(dtype))
+
+
+@np.errstate(all="ignore")
+def expect_reduction(
+    x: Array, name: str, abs: bool, level: str, dtype: np.dtype, noise: bool = False
+) -> Expected:
+    gold = reduce(x, name, abs)
+    wide_integers = not is_float(x.dtype) and x.itemsize >= 4
+    arithmetic = Arithmetic(
+        level, x.dtype == np.float64 or (wide_integers and level == "strict"), noise
+    )
+    accumulator = np.float64 if arithmetic.float64 else np.float32
+    values = widen(x).ravel()
+    finite = values[np.isfinite(values)]
+
+    bound = _dtypes.underflow(accumulator)
+    largest = _dtypes.largest(accumulator)
+    if is_float(dtype):
+        bound = max(bound, _dtypes.underflow(dtype))
+        largest = min(largest, _dtypes.largest(dtype))
+    size = min(np.abs(gold), _dtypes.largest(np.float64)) if not np.isnan(gold) else 0.0
+    if name in ("min", "max"):
+        # Selecting rounds nothing. Only an integer may have been rounded, by its widening.
+        bound += 0.0 if is_float(x.dtype) else arithmetic.u * size
+    elif finite.size:
+        bound += _arithmetic_error(np.abs(finite) if abs else finite, name, size, arithmetic)
+    if is_float(dtype) and not (name in ("min", "max") and is_float(x.dtype)):
+        bound += arithmetic.output_roundings * _dtypes.roundoff(dtype) * size
+
+    reason = _beyond_domain(x, finite, name, arithmetic)
+    if not np.isfinite(gold) and (finite.size < values.size or not values.size):
+        # NaN must come out as NaN, and an infinity as that infinity. A kernel that carries a
+        # running mean or a compensation meets inf - inf on the way, so its NaN passes too.
+        bound, largest = 0.0, math.inf
+        lenient = not arithmetic.strict and values.size and name not in ("min", "max")
+        tainted = bool(np.isnan(gold) or lenient)
+    else:
+        tainted = False
+    return _ExpectedScalar(
+        gold=np.asarray(gold),
+        bound=np.asarray(bound),
+        judged=np.asarray(not reason),
+        finite_only=np.asarray(False),
+        tainted=np.asarray(tainted),
+        largest=largest,
+        reason=reason,
+    )
+
+
+class _ExpectedScalar(Expected):
+    """Unlike a norm's row, a reduction must tell NaN from infinity, and +inf from -inf."""
+
+    def _with_non_finite_values(self, got: Array) -> Array:
+        if self.largest < math.inf:
+            return super()._with_non_finite_values(got)
+        return np.where((got == self.gold) | (self.tainted & np.isnan(got)), 0.0, np.inf)
+
+
+def _arithmetic_error(values: Array, name: str, size: float, arithmetic: Arithmetic) -> float:
+    n, c = values.size, arithmetic.c(values.size)
+    if name == "prod":
+        return float(np.expm1((8 + n) * arithmetic.u) * size)
+    if name in ("l1", "l2"):
+        return c * size
+    scaled, exponent = scaled_to_one(values)
+    if name in ("sum", "mean"):
+        total = c * np.abs(scaled).sum()
+        return float(np.ldexp(total if name == "sum" else total / n, exponent[0]))
+    std = (scaled - scaled[0]).std()
+    std_error = c * (std + (0.0 if arithmetic.strict else np.sqrt(np.mean(scaled**2))))
+    if name == "std":
+        return float(np.ldexp(std_error, exponent[0]))
+    return float(np.ldexp(std_error * (2 * std + std_error), 2 * exponent[0]))
+
+
+def _beyond_domain(x: Array, finite: Array, name: str, arithmetic: Arithmetic) -> str:
+    if name in ("min", "max") or not finite.size:
+        return ""
+    sizes = np.abs(finite[finite != 0])
+    if is_float(x.dtype) and x.dtype != np.float16 and _dtypes.is_subnormal(x).any():
+        # Flushing changes a product at will, and a sum by the smallest normal number a term.
+        if name == "prod" or sizes.max(initial=0) < 1e18 * _dtypes.smallest_normal(x.dtype):
+            return "x is subnormal"
+    if arithmetic.strict or not sizes.size:
+        return ""
+    if name == "prod":
+        digits = np.log10(sizes)
+        if max(digits[digits > 0].sum(), -digits[digits < 0].sum()) > 30:
+            return "a partial product can lie outside 1e-30 to 1e30"
+    elif sizes.max() > _domain.LARGEST_X and is_float(x.dtype):
+        return f"|x| is above {_domain.LARGEST_X:g}"
+    elif name in ("std", "variance", "l2") and sizes.max() > _domain.LARGEST_X:
+        return f"|x| is above {_domain.LARGEST_X:g}"
+    elif sizes.max() < 1 / _domain.LARGEST_R:
+        return "|x| is below 1e-12"
+    elif name in ("std", "variance") and 0 < np.abs(finite).std() < 1 / _domain.LARGEST_R:
+        return "the spread of x is below 1e-12"
+    return ""

@@ -1,0 +1,1 @@
+"""What happened: result tables and the files made from them."""

@@ -1,0 +1,1 @@
+"""Who is right and fast: conformance tests and benchmarks for any candidate."""
