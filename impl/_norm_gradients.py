@@ -1,0 +1,54 @@
+"""Registers the gradients of the norm ops. Forward mode is derived from these by TensorFlow."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from normcheck.impl import _library, _plain_norms
+
+Gradients = list[tf.Tensor | None]
+
+
+@tf.RegisterGradient("NormcheckLayerNorm")
+def _layer_norm_gradient(op: Any, dy: Any) -> Gradients:
+    dx, dgamma, dbeta = _backward(_library.loaded_ops().normcheck_layer_norm_grad, op, dy)
+    return [dx, _if_present(dgamma, op, "scale"), _if_present(dbeta, op, "center"), None]
+
+
+@tf.RegisterGradient("NormcheckRmsNorm")
+def _rms_norm_gradient(op: Any, dy: Any) -> Gradients:
+    dx, dgamma = _backward(_library.loaded_ops().normcheck_rms_norm_grad, op, dy)
+    return [dx, _if_present(dgamma, op, "scale"), None]
+
+
+@tf.RegisterGradient("NormcheckLayerNormGrad")
+def _layer_norm_second_derivative(op: Any, *upstream: Any) -> Gradients:
+    return _second_derivative(op, upstream, centre=True)
+
+
+@tf.RegisterGradient("NormcheckRmsNormGrad")
+def _rms_norm_second_derivative(op: Any, *upstream: Any) -> Gradients:
+    return _second_derivative(op, upstream, centre=False)
+
+
+def _backward(grad_op: Any, op: Any, dy: Any) -> Any:
+    x, gamma, *_, epsilon = op.inputs
+    attributes = {"axes": op.get_attr("axes"), "scale": op.get_attr("scale")}
+    return grad_op(tf.convert_to_tensor(dy), x, gamma, epsilon, **attributes)
+
+
+def _if_present(gradient: tf.Tensor, op: Any, attribute: str) -> tf.Tensor | None:
+    return gradient if op.get_attr(attribute) else None
+
+
+def _second_derivative(op: Any, upstream: tuple[Any, ...], centre: bool) -> Gradients:
+    # Identities keep the three apart when one tensor is passed twice, as in dy = x.
+    dy, x, gamma = sources = [tf.identity(value) for value in op.inputs[:3]]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        outputs = _plain_norms.backward(
+            dy, x, _if_present(gamma, op, "scale"), op.inputs[3], op.get_attr("axes"), centre
+        )
+    used = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
+    weights = [tf.cast(tf.convert_to_tensor(g), y.dtype) for y, g in used]
+    return [*tape.gradient([y for y, _ in used], sources, weights), None]

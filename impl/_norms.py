@@ -1,0 +1,104 @@
+"""LayerNorm and RMSNorm for any axes and dtypes, on top of ops that take the last axes."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from normcheck.impl import _arguments, _library, _plain_norms
+
+
+@tf.autograph.experimental.do_not_convert
+def layer_norm(
+    x: Any,
+    gamma: Any = None,
+    beta: Any = None,
+    epsilon: Any = 1e-5,
+    axis: int | Sequence[int] = -1,
+) -> tf.Tensor:
+    """(x - mean) / sqrt(variance + epsilon) * gamma + beta over `axis`, in the dtype of `x`.
+
+    The dimensions of gamma and beta follow the sorted axes. Differentiable in x, gamma and beta.
+    """
+    return norm(x, gamma, beta, epsilon, axis, centre=True)
+
+
+@tf.autograph.experimental.do_not_convert
+def rms_norm(
+    x: Any, gamma: Any = None, epsilon: Any = 1e-6, axis: int | Sequence[int] = -1
+) -> tf.Tensor:
+    """x / sqrt(mean(x^2) + epsilon) * gamma over `axis`, in the dtype of `x`.
+
+    The dimensions of gamma follow the sorted axes. Differentiable in x and gamma.
+    """
+    return norm(x, gamma, None, epsilon, axis, centre=False)
+
+
+def norm(
+    x: Any, gamma: Any, beta: Any, epsilon: Any, axis: Any, centre: bool, name: str | None = None
+) -> tf.Tensor:
+    x = _arguments.float_tensor(x, "x")
+    epsilon = _arguments.checked_epsilon(epsilon)
+    gamma, beta = _parameters(x.dtype, gamma, beta)
+    if type(axis) is int and axis == -1 and tf.executing_eagerly() and _library.native_ops(x):
+        # The op checks the shapes itself, far faster. If it objects, the checks below say why.
+        try:
+            return _over_last_axes(x, gamma, beta, epsilon, 1, centre, name)
+        except tf.errors.InvalidArgumentError:
+            pass
+
+    axes = _arguments.negative_axes(axis, x.shape)
+    for label, parameter in (("gamma", gamma), ("beta", beta)):
+        if parameter is not None:
+            _arguments.check_parameter(parameter, label, x.shape, axes, axis)
+    if axes[0] == -len(axes):
+        return _over_last_axes(x, gamma, beta, epsilon, len(axes), centre, name)
+    rank = x.shape.rank
+    order = [a for a in range(rank) if a - rank not in axes] + [a + rank for a in axes]
+    y = _over_last_axes(tf.transpose(x, order), gamma, beta, epsilon, len(axes), centre, None)
+    return tf.transpose(y, [order.index(a) for a in range(rank)], name=name)
+
+
+def _parameters(dtype: tf.DType, gamma: Any, beta: Any) -> list[tf.Tensor | None]:
+    """gamma and beta in one dtype that the ops take: that of x, or the one it is computed in."""
+    wide = _arguments.compute_dtype(dtype)
+    parameters = [
+        None if value is None else _arguments.float_tensor(value, name, wide)
+        for name, value in (("gamma", gamma), ("beta", beta))
+    ]
+    if all(p is None or p.dtype == dtype for p in parameters):
+        return parameters
+    return [p if p is None or p.dtype == wide else tf.cast(p, wide) for p in parameters]
+
+
+def _over_last_axes(
+    x: tf.Tensor,
+    gamma: tf.Tensor | None,
+    beta: tf.Tensor | None,
+    epsilon: Any,
+    axes: int,
+    centre: bool,
+    name: str | None,
+) -> tf.Tensor:
+    ops = _library.native_ops(x)
+    if ops is None:
+        return tf.identity(_plain_norms.forward(x, gamma, beta, epsilon, axes, centre), name)
+    scale, center = gamma is not None, beta is not None
+    # The op ignores an input that its attributes call absent, so any tensor can fill the place.
+    filler = gamma if scale else beta if center else _filler(x.dtype)
+    gamma, beta = gamma if scale else filler, beta if center else filler
+    if centre:
+        return ops.normcheck_layer_norm(
+            x, gamma, beta, epsilon, axes=axes, scale=scale, center=center, name=name
+        )
+    return ops.normcheck_rms_norm(x, gamma, epsilon, axes=axes, scale=scale, name=name)
+
+
+def _filler(dtype: tf.DType) -> tf.Tensor:
+    return _eager_filler(dtype) if tf.executing_eagerly() else tf.constant([], dtype)
+
+
+@functools.cache
+def _eager_filler(dtype: tf.DType) -> tf.Tensor:
+    return tf.constant([], dtype)

@@ -1,0 +1,93 @@
+"""The TF1-style LayerNorm layer, which makes its variables with `get_variable`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from normcheck.impl import _arguments, _norms
+
+_v1 = tf.compat.v1
+
+Collections = str | Sequence[str] | None
+
+# Eager TensorFlow keeps no variables by name, so its `reuse` silently makes new ones.
+_eager_variables: dict[str, tf.Variable] = {}
+
+
+@tf.autograph.experimental.do_not_convert
+def layer_norm_custom(
+    inputs: Any,
+    center: bool = True,
+    scale: bool = True,
+    activation_fn: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    reuse: Any = None,
+    variables_collections: Collections | Mapping[str, Collections] = None,
+    outputs_collections: Collections = None,
+    trainable: bool = True,
+    epsilon: float = 1e-12,
+    scope: Any = None,
+) -> tf.Tensor:
+    """LayerNorm over the last axis, with the variables `beta` and `gamma` under `scope`.
+
+    `scope` defaults to "LayerNorm". `variables_collections` names further collections for both
+    variables, or maps "beta" and "gamma" to their own.
+    """
+    if scope is None and reuse:
+        scope = "LayerNorm"
+    with _v1.variable_scope(scope, "LayerNorm", [inputs], reuse=reuse) as variable_scope:
+        inputs = _arguments.float_tensor(inputs, "inputs")
+        if inputs.shape.rank is None:
+            raise ValueError("inputs has undefined rank; give it a static shape")
+        if inputs.shape.rank == 0:
+            raise ValueError("inputs is a scalar, and has no last axis to normalise over")
+        width = tf.compat.dimension_value(inputs.shape[-1])
+        if width is None:
+            raise ValueError(f"inputs (shape {inputs.shape}) has undefined last dimension")
+        checked_epsilon = _arguments.checked_epsilon(epsilon)
+
+        def parameter(name: str, initializer: Any) -> tf.Variable:
+            collections = variables_collections
+            if isinstance(collections, Mapping):
+                collections = collections.get(name)
+            keys = [_v1.GraphKeys.GLOBAL_VARIABLES, _v1.GraphKeys.MODEL_VARIABLES]
+            variable = _shared_eagerly(variable_scope, name, width, inputs.dtype)
+            if variable is None:
+                variable = _v1.get_variable(
+                    name, [width], inputs.dtype, initializer, trainable=trainable, collections=keys
+                )
+            if tf.executing_eagerly():
+                _eager_variables[f"{variable_scope.name}/{name}"] = variable
+            _collect(variable, collections)
+            return variable
+
+        beta = parameter("beta", _v1.zeros_initializer()) if center else None
+        gamma = parameter("gamma", _v1.ones_initializer()) if scale else None
+        outputs = _norms.norm(
+            inputs, gamma, beta, checked_epsilon, -1, centre=True, name="LayerNormFusedCustom"
+        )
+        if activation_fn is not None:
+            outputs = activation_fn(outputs)
+        _collect(outputs, outputs_collections)
+        return outputs
+
+
+def _shared_eagerly(scope: Any, name: str, width: int, dtype: tf.DType) -> tf.Variable | None:
+    if not tf.executing_eagerly() or not scope.reuse:
+        return None
+    path = f"{scope.name}/{name}"
+    variable = _eager_variables.get(path)
+    if variable is None and scope.reuse is not _v1.AUTO_REUSE:
+        raise ValueError(f"variable {path} does not exist; make it first with a call without reuse")
+    if variable is not None and (variable.shape != [width] or variable.dtype != dtype):
+        raise ValueError(
+            f"cannot reuse {path}: it has {variable.shape[0]} {variable.dtype.name} elements, "
+            f"but the inputs need {width} of {dtype.name}"
+        )
+    return variable
+
+
+def _collect(value: Any, collections: Collections) -> None:
+    for key in [collections] if isinstance(collections, str) else collections or []:
+        if not any(member is value for member in _v1.get_collection(key)):
+            _v1.add_to_collection(key, value)

@@ -1,0 +1,270 @@
+// LayerNorm and RMSNorm backward. With w = dy * gamma and r = 1 / sqrt(variance + epsilon):
+//
+//   dx = r (w - mean(w) - h mean(w h))      dgamma = sum(dy h)      dbeta = sum(dy)
+//
+// One pass over a row finds its moments and both means of w; nothing is saved from forward.
+// A second pass writes dx and adds the row to dgamma and dbeta. Tall inputs are cut into blocks
+// of rows, each with its own totals. Wide ones are cut into strips of columns, which need none.
+
+#include <cstring>
+#include <memory>
+
+#include "cpu/kernels.h"
+#include "cpu/normaliser.h"
+
+namespace normcheck::cpu {
+namespace {
+
+constexpr int64_t kStripColumns = 1024;
+constexpr int64_t kRowsInRun = 8;  // So a term of dgamma or dbeta meets at most 8 roundings.
+
+struct Plan {
+  bool by_strips;
+  int64_t block_rows;
+  int64_t blocks;
+
+  explicit Plan(const Norm& norm) {
+    // At 128 rows a block, the totals take at most a tenth of the memory of x.
+    constexpr int64_t kLeastBlockRows = 128, kMostBlocks = 64;
+    by_strips = norm.width > 16 * kStripColumns ||
+                (norm.width >= 2 * kStripColumns && norm.rows < 2 * kLeastBlockRows);
+    block_rows = std::max({kLeastBlockRows, CeilDiv(kTaskElements, norm.width),
+                           CeilDiv(norm.rows, kMostBlocks)});
+    blocks = CeilDiv(norm.rows, block_rows);
+  }
+};
+
+template <class R>
+struct RowTerms {
+  Normaliser<R> normaliser;
+  R mean_w;
+  R mean_wh;
+  R r[2];  // Two factors, since r alone can leave the range of R while dx does not.
+};
+
+// dgamma and dbeta of one vector of columns.
+template <class R>
+struct Columns {
+  Vector<R> dgamma = Splat(R(0)), dbeta = Splat(R(0));
+};
+template <class R>
+struct ColumnTotals {
+  LaneTotals<R> dgamma, dbeta;
+};
+
+template <bool kCentre, class T, class P>
+class Backward {
+  using R = Real<T>;
+  static constexpr int64_t lanes = kLanes<R>;
+
+ public:
+  Backward(const Norm& norm, const BackwardBuffers& buffers)
+      : rows_(norm.rows),
+        width_(norm.width),
+        epsilon_(norm.epsilon),
+        dy_(static_cast<const T*>(buffers.dy)),
+        x_(static_cast<const T*>(buffers.x)),
+        gamma_(static_cast<const P*>(buffers.gamma)),
+        dx_(static_cast<T*>(buffers.dx)),
+        dgamma_(static_cast<P*>(buffers.dgamma)),
+        dbeta_(static_cast<P*>(buffers.dbeta)) {}
+
+  static size_t ScratchBytes(const Norm& norm, const Plan& plan) {
+    if (plan.by_strips) return norm.rows * sizeof(RowTerms<R>);
+    return plan.blocks * BlockBytes(norm.width);
+  }
+
+  void ByBlocks(const Plan& plan, void* scratch, const RunTasks& run) const {
+    const int64_t vectors = CeilDiv(width_, lanes);
+    const auto totals_of = [&](int64_t block) {
+      return reinterpret_cast<ColumnTotals<R>*>(static_cast<char*>(scratch) +
+                                                block * BlockBytes(width_));
+    };
+    run(plan.blocks, [&](int64_t block) {
+      ColumnTotals<R>* totals = totals_of(block);
+      auto* runs = reinterpret_cast<Columns<R>*>(totals + vectors);
+      std::uninitialized_default_construct_n(totals, vectors);
+      std::uninitialized_default_construct_n(runs, vectors);
+      Block(block * plan.block_rows, std::min(rows_, (block + 1) * plan.block_rows), runs, totals);
+    });
+    const int64_t task_columns = RoundUp(CeilDiv(kTaskElements, plan.blocks), lanes);
+    run(CeilDiv(width_, task_columns), [&](int64_t task) {
+      const int64_t begin = task * task_columns, end = std::min(width_, begin + task_columns);
+      ColumnTotals<R>* totals = totals_of(0);
+      for (int64_t block = 1; block < plan.blocks; ++block) {
+        for (int64_t v = begin / lanes; v < CeilDiv(end, lanes); ++v) {
+          totals[v].dgamma.Merge(totals_of(block)[v].dgamma);
+          if constexpr (kCentre) totals[v].dbeta.Merge(totals_of(block)[v].dbeta);
+        }
+      }
+      WriteParameters(begin, end, totals + begin / lanes);
+    });
+  }
+
+  void ByStrips(void* scratch, const RunTasks& run) const {
+    auto* terms = static_cast<RowTerms<R>*>(scratch);
+    const int64_t task_rows = CeilDiv(kTaskElements, width_);
+    run(CeilDiv(rows_, task_rows), [&](int64_t task) {
+      for (int64_t row = task * task_rows; row < std::min(rows_, (task + 1) * task_rows); ++row) {
+        terms[row] = Measure<false>(row);
+      }
+    });
+    const int64_t task_columns =
+        RoundUp(std::max(CeilDiv(kTaskElements, rows_), width_ / 64), kStripColumns);
+    run(CeilDiv(width_, task_columns), [&](int64_t task) {
+      const int64_t end = std::min(width_, (task + 1) * task_columns);
+      for (int64_t begin = task * task_columns; begin < end; begin += kStripColumns) {
+        Strip(begin, std::min(end, begin + kStripColumns), terms);
+      }
+    });
+  }
+
+ private:
+  static int64_t BlockBytes(int64_t width) {
+    return RoundUp(CeilDiv(width, lanes) * (sizeof(ColumnTotals<R>) + sizeof(Columns<R>)), 64);
+  }
+
+  void Block(int64_t begin, int64_t end, Columns<R>* runs, ColumnTotals<R>* totals) const {
+    const int64_t group = RowsInGroup<T>(2 * width_);
+    RowTerms<R> terms[kMostRowsInGroup];
+    for (int64_t run = begin; run < end; run += kRowsInRun) {
+      const int64_t run_end = std::min(end, run + kRowsInRun);
+      for (int64_t first = run; first < run_end; first += group) {
+        const int64_t count = std::min(group, run_end - first);
+        for (int64_t k = 0; k < count; ++k) terms[k] = Measure<true>(first + k);
+        for (int64_t k = 0; k < count; ++k) Write(first + k, 0, width_, terms[k], runs, group);
+      }
+      EndRun(width_, runs, totals);
+    }
+  }
+
+  void Strip(int64_t begin, int64_t end, const RowTerms<R>* terms) const {
+    Columns<R> runs[kStripColumns / lanes];
+    ColumnTotals<R> totals[kStripColumns / lanes];
+    for (int64_t row = 0; row < rows_; ++row) {
+      Write(row, begin, end, terms[row], runs, 1);
+      if ((row + 1) % kRowsInRun == 0 || row + 1 == rows_) EndRun(end - begin, runs, totals);
+    }
+    WriteParameters(begin, end, totals);
+  }
+
+  template <class Extent>
+  static HWY_INLINE Vector<R> Weighted(Vector<R> dy, const P* gamma, int64_t i, Extent extent) {
+    return gamma ? hn::Mul(dy, Load(gamma + i, extent)) : dy;
+  }
+
+  template <bool kWritesNext>
+  HWY_INLINE RowTerms<R> Measure(int64_t row) const {
+    const T *x = x_ + row * width_, *dy = dy_ + row * width_, *dx = dx_ + row * width_;
+    const P* gamma = gamma_;
+    Wide<R> sum_w = 0, sum_wd = 0;
+    const auto pass = [&](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
+      const Deviation<kCentre, R> deviation(frame);
+      const auto sums = Sum<R, kCentre ? 4 : 2>(
+          width_, [&](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
+            if constexpr (kWritesNext) PrefetchAhead(dx + i, 0);
+            const auto d = deviation(Load(x + i, extent), extent);
+            const auto w = Weighted(Load(dy + i, extent), gamma, i, extent);
+            runs[0] = hn::MulAdd(d, d, runs[0]);
+            runs[1] = hn::MulAdd(w, d, runs[1]);
+            if constexpr (kCentre) {
+              runs[2] = hn::Add(runs[2], d);
+              runs[3] = hn::Add(runs[3], w);
+            }
+          });
+      sum_wd = sums[1];
+      if constexpr (kCentre) {
+        sum_w = sums[3];
+        return std::array<Wide<R>, 2>{sums[2], sums[0]};
+      } else {
+        return std::array<Wide<R>, 2>{0, sums[0]};
+      }
+    };
+    const auto moments = FindMoments<kCentre>(x, width_, epsilon_, pass);
+    const Wide<R> slope = Normaliser<R>::Slope(moments), share = Wide<R>(1) / width_;
+    RowTerms<R> terms{Normaliser<R>::Of(moments, slope),
+                      static_cast<R>(sum_w * share),
+                      static_cast<R>((sum_wd - moments.mean * sum_w) * share * slope),
+                      {static_cast<R>(slope), moments.frame.scale}};
+    if (HWY_UNLIKELY(Normaliser<R>::IsFlat(moments))) {
+      terms.r[0] = static_cast<R>(1 / std::sqrt(Wide<R>(epsilon_)));
+      terms.r[1] = 1;
+    }
+    return terms;
+  }
+
+  // Writes columns [begin, end) of a row's dx, and adds them to `runs`, which start at `begin`.
+  HWY_INLINE void Write(int64_t row, int64_t begin, int64_t end, const RowTerms<R>& terms,
+                        Columns<R>* runs, int64_t rows_ahead) const {
+    const T *x = x_ + row * width_, *dy = dy_ + row * width_;
+    T* dx = dx_ + row * width_;
+    const P* gamma = gamma_;
+    const int64_t ahead = rows_ahead * width_ * sizeof(T);
+    const Normalise<kCentre, R> normalise(terms.normaliser);
+    const auto mean_w = Splat(terms.mean_w), mean_wh = Splat(terms.mean_wh);
+    const auto r0 = Splat(terms.r[0]), r1 = Splat(terms.r[1]);
+    ForEachVector<R>(begin, end, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
+      PrefetchAhead(x + i, ahead);
+      PrefetchAhead(dy + i, ahead);
+      const auto h = normalise(Load(x + i, extent));
+      const auto g = Load(dy + i, extent);
+      auto w = Weighted(g, gamma, i, extent);
+      if constexpr (kCentre) w = hn::Sub(w, mean_w);
+      Store(hn::Mul(hn::Mul(hn::NegMulAdd(h, mean_wh, w), r0), r1), dx + i, extent);
+      runs->dgamma = hn::MulAdd(g, h, runs->dgamma);
+      if constexpr (kCentre) runs->dbeta = hn::Add(runs->dbeta, g);
+      ++runs;
+    });
+  }
+
+  static HWY_INLINE void EndRun(int64_t columns, Columns<R>* runs, ColumnTotals<R>* totals) {
+    for (int64_t v = 0; v < CeilDiv(columns, lanes); ++v) {
+      totals[v].dgamma.Add(runs[v].dgamma);
+      if constexpr (kCentre) totals[v].dbeta.Add(runs[v].dbeta);
+      runs[v] = Columns<R>();
+    }
+  }
+
+  void WriteParameters(int64_t begin, int64_t end, const ColumnTotals<R>* totals) const {
+    ForEachVector<R>(begin, end, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
+      Store(totals->dgamma.PerLane(), dgamma_ + i, extent);
+      if constexpr (kCentre) Store(totals->dbeta.PerLane(), dbeta_ + i, extent);
+      ++totals;
+    });
+  }
+
+  const int64_t rows_, width_;
+  const double epsilon_;
+  const T *const dy_, *const x_;
+  const P* const gamma_;
+  T* const dx_;
+  P *const dgamma_, *const dbeta_;
+};
+
+}  // namespace
+
+size_t NormBackwardScratchBytes(const Norm& norm) {
+  if (norm.rows == 0 || norm.width == 0) return 0;
+  size_t bytes = 0;
+  WithTypesOf(norm, [&](auto centre, auto t, auto p) {
+    bytes = Backward<centre, decltype(t), decltype(p)>::ScratchBytes(norm, Plan(norm));
+  });
+  return bytes;
+}
+
+void NormBackward(const Norm& norm, const BackwardBuffers& buffers, void* scratch,
+                  const RunTasks& run) {
+  if (norm.width == 0) return;
+  WithTypesOf(norm, [&](auto centre, auto t, auto p) {
+    if (norm.rows == 0) {
+      std::memset(buffers.dgamma, 0, norm.width * sizeof(p));
+      if (centre) std::memset(buffers.dbeta, 0, norm.width * sizeof(p));
+      return;
+    }
+    const Backward<centre, decltype(t), decltype(p)> backward(norm, buffers);
+    const Plan plan(norm);
+    plan.by_strips ? backward.ByStrips(scratch, run) : backward.ByBlocks(plan, scratch, run);
+  });
+}
+
+}  // namespace normcheck::cpu

@@ -1,0 +1,57 @@
+// The few numbers that turn a row's x into h = (x - mean) / sqrt(variance + epsilon).
+#pragma once
+
+#include "cpu/moments.h"
+
+namespace normcheck::cpu {
+
+// Work of about this many elements is worth waking a thread for.
+constexpr int64_t kTaskElements = 1 << 15;
+
+// Narrow rows go in groups, statistics first, so that their square roots overlap.
+constexpr int64_t kMostRowsInGroup = 8;
+template <class T>
+int64_t RowsInGroup(int64_t width) {
+  return std::clamp<int64_t>(4096 / (width * sizeof(T)), 1, kMostRowsInGroup);
+}
+
+// h = d * slope + intercept.
+template <class R>
+struct Normaliser {
+  Frame<R> frame;
+  R slope;
+  R intercept;
+
+  static HWY_INLINE Wide<R> Slope(const Moments<R>& moments) {
+    // A huge constant row has d = 0, and its scale can shrink epsilon until the slope overflows.
+    if (HWY_UNLIKELY(IsFlat(moments))) return 0;
+    return 1 / std::sqrt(moments.variance + moments.epsilon);
+  }
+
+  static HWY_INLINE bool IsFlat(const Moments<R>& moments) {
+    return moments.epsilon < kLeastSquare && moments.variance == 0 && moments.epsilon > 0;
+  }
+
+  static HWY_INLINE Normaliser Of(const Moments<R>& moments, Wide<R> slope) {
+    return {moments.frame, static_cast<R>(slope), static_cast<R>(-moments.mean * slope)};
+  }
+};
+
+template <bool kCentre, class R>
+class Normalise {
+ public:
+  HWY_INLINE explicit Normalise(const Normaliser<R>& row)
+      : deviation_(row.frame), slope_(Splat(row.slope)), intercept_(Splat(row.intercept)) {}
+
+  // Padding lanes come out as anything, and must not be stored.
+  HWY_INLINE Vector<R> operator()(Vector<R> x) const {
+    const auto d = deviation_(x, Whole());
+    return kCentre ? hn::MulAdd(d, slope_, intercept_) : hn::Mul(d, slope_);
+  }
+
+ private:
+  Deviation<kCentre, R> deviation_;
+  Vector<R> slope_, intercept_;
+};
+
+}  // namespace normcheck::cpu

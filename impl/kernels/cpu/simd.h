@@ -1,0 +1,130 @@
+// Highway vectors of the type that a dtype is computed in, and loads and stores that convert.
+#pragma once
+
+#include <cfloat>
+#include <type_traits>
+
+#include "common.h"
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+
+#define NORMCHECK_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace normcheck::cpu {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// What elements of type T are computed in.
+template <class T>
+using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// Scalars with more digits than R, and with the range to square any R.
+template <class R>
+using Wide = std::conditional_t<std::is_same_v<R, float>, double, long double>;
+static_assert(LDBL_MANT_DIG >= 64, "the float64 kernels need a long double wider than double");
+
+template <class R>
+using Tag = hn::ScalableTag<R>;
+template <class R>
+using Vector = hn::Vec<Tag<R>>;
+template <class R>
+constexpr int64_t kLanes = hn::MaxLanes(Tag<R>());
+
+// One loop body serves whole vectors and a row's remainder, so the two cannot drift apart.
+struct Whole {};
+struct Part {
+  size_t lanes;
+};
+
+template <class R>
+HWY_INLINE Vector<R> Splat(R value) {
+  return hn::Set(Tag<R>(), value);
+}
+
+template <class D>
+HWY_INLINE auto LoadRaw(D d, const hn::TFromD<D>* from, Whole) {
+  return hn::LoadU(d, from);
+}
+template <class D>
+HWY_INLINE auto LoadRaw(D d, const hn::TFromD<D>* from, Part part) {
+  return hn::LoadN(d, from, part.lanes);
+}
+template <class D>
+HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole) {
+  hn::StoreU(v, d, to);
+}
+template <class D>
+HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Part part) {
+  hn::StoreN(v, d, to, part.lanes);
+}
+
+// Lanes beyond a Part are zero.
+template <class T, class Extent>
+HWY_INLINE Vector<Real<T>> Load(const T* from, Extent extent) {
+  const Tag<Real<T>> d;
+  if constexpr (sizeof(T) == 2) {
+    return hn::PromoteTo(d, LoadRaw(hn::Rebind<T, decltype(d)>(), from, extent));
+  } else {
+    return LoadRaw(d, from, extent);
+  }
+}
+
+template <class T, class Extent>
+HWY_INLINE void Store(Vector<Real<T>> v, T* to, Extent extent) {
+  const hn::Rebind<T, Tag<Real<T>>> d;
+  if constexpr (sizeof(T) == 2) {
+    StoreRaw(hn::DemoteTo(d, v), d, to, extent);
+  } else {
+    StoreRaw(v, d, to, extent);
+  }
+}
+
+template <class V>
+HWY_INLINE V WithPadding(V v, V, Whole) {
+  return v;
+}
+template <class V>
+HWY_INLINE V WithPadding(V v, V padding, Part part) {
+  return hn::IfThenElse(hn::FirstN(hn::DFromV<V>(), part.lanes), v, padding);
+}
+
+// Calls body(index, extent) for each vector of R in [begin, end).
+template <class R, class Body>
+HWY_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
+  constexpr int64_t lanes = kLanes<R>;
+  int64_t i = begin;
+  for (; i + 2 * lanes <= end; i += 2 * lanes) {
+    body(i, Whole());
+    body(i + lanes, Whole());
+  }
+  if (i + lanes <= end) {
+    body(i, Whole());
+    i += lanes;
+  }
+  if (i < end) body(i, Part{static_cast<size_t>(end - i)});
+}
+
+// Asks for the line `bytes` after `base`. The address may lie outside the buffer: a prefetch
+// never faults, and integer arithmetic keeps it defined.
+HWY_INLINE void PrefetchAhead(const void* base, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
+// Calls body(centre, T(), P()) with the norm's flag as a constant, and its element types.
+template <class Body>
+void WithTypesOf(const Norm& norm, Body body) {
+  const auto with_centre = [&](auto t, auto p) {
+    norm.centre ? body(std::true_type(), t, p) : body(std::false_type(), t, p);
+  };
+  const auto with_params = [&](auto t) {
+    norm.param_dtype == norm.dtype ? with_centre(t, t) : with_centre(t, float());
+  };
+  switch (norm.dtype) {
+    case DType::kFloat16: return with_params(hwy::float16_t());
+    case DType::kBfloat16: return with_params(hwy::bfloat16_t());
+    case DType::kFloat32: return with_centre(float(), float());
+    default: return with_centre(double(), double());
+  }
+}
+
+}  // namespace normcheck::cpu
