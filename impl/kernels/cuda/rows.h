@@ -1,0 +1,94 @@
+// A thread's share of a row: vector `rank`, and every `size`-th after it.
+//
+// A held row is read once, into registers; it must be aligned and of whole vectors. A streamed row
+// is read anew in every pass, and may have any width and alignment. Both give a thread the same
+// columns in the same order, so a row's results have the same bits either way.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "cuda/team.h"
+
+namespace normcheck::cuda {
+
+// The vectors of a row that one thread can hold.
+template <class T>
+constexpr int kSlots = sizeof(T) == 4 ? 8 : 4;
+
+template <class T>
+int TeamSizeFor(int64_t width) {
+  const int64_t vectors = CeilDiv(width, kLanes<T>);
+  // Eight threads cover a 128-byte line with each access.
+  return TeamSize(std::max(std::min<int64_t>(vectors, 8), CeilDiv(vectors, kSlots<T>)));
+}
+
+template <class T>
+bool CanHold(int64_t width, std::initializer_list<const void*> buffers) {
+  const auto aligned = [](const void* start) { return Memory<const T>(start).HoldsVectors(); };
+  return width % kLanes<T> == 0 && width <= kMostThreads * kSlots<T> * kLanes<T> &&
+         std::all_of(buffers.begin(), buffers.end(), aligned);
+}
+
+struct Slot {
+  int index;  // Among a held row's vectors.
+  int64_t column;
+  int count;  // Of the columns that exist.
+};
+
+template <class T>
+NORMCHECK_DEVICE Slot StreamedSlot(int64_t column, int64_t width) {
+  return {0, column, width - column < kLanes<T> ? static_cast<int>(width - column) : kLanes<T>};
+}
+
+template <class T, bool kHeld>
+struct Share {
+  int rank, size;
+  int64_t width;
+
+  template <class Body>
+  NORMCHECK_DEVICE void ForEachSlot(Body body) const {
+    if constexpr (kHeld) {
+      const uint32_t first = Opaque(rank * kLanes<T>), step = Opaque(size * kLanes<T>);
+#pragma unroll
+      for (int k = 0; k < kSlots<T>; ++k) {
+        const uint32_t column = first + k * step;
+        if (column < static_cast<uint32_t>(width)) body(Slot{k, column, kLanes<T>});
+      }
+    } else {
+#pragma unroll 1
+      for (int64_t column = rank * kLanes<T>; column < width; column += size * kLanes<T>) {
+        body(StreamedSlot<T>(column, width));
+      }
+    }
+  }
+};
+
+template <class T, bool kHeld>
+class Row {
+ public:
+  NORMCHECK_DEVICE Row(Memory<const T> start, const Share<T, kHeld>& share) : start_(start) {
+    if constexpr (kHeld) share.ForEachSlot([&](Slot slot) { held_[slot.index] = Fetch(slot); });
+  }
+
+  NORMCHECK_DEVICE Values<T> operator[](Slot slot) const {
+    if constexpr (kHeld) {
+      uint4 bits = held_[slot.index];
+      // Widened, 16-bit values would take twice the registers.
+      if (sizeof(T) == 2) bits = {Opaque(bits.x), Opaque(bits.y), Opaque(bits.z), Opaque(bits.w)};
+      return Widen(BitCast<Vector<T>>(bits));
+    } else {
+      return Widen(BitCast<Vector<T>>(Fetch(slot)));
+    }
+  }
+
+ private:
+  NORMCHECK_DEVICE uint4 Fetch(Slot slot) const {
+    return BitCast<uint4>(Read<kHeld, kLanes<T>>(start_ + slot.column, slot.count));
+  }
+
+  Memory<const T> start_;
+  uint4 held_[kHeld ? kSlots<T> : 1] = {};
+};
+
+}  // namespace normcheck::cuda
