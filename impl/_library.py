@@ -15,6 +15,7 @@ from normcheck.impl._toolchain import BuildError
 _lock = threading.RLock()
 _ops: Any = None
 _failure: BuildError | None = None
+_why_no_gpu_kernels: str | None = None
 
 
 def load() -> None:
@@ -22,20 +23,22 @@ def load() -> None:
 
     Raises BuildError, saying what to install, if that is not possible.
     """
-    global _ops, _failure
-    with _lock:
-        if _ops is not None:
-            return
-        try:
-            _ops = _load_library()
-        except BuildError as error:
-            _failure = error
-            raise
+    loaded_ops()
+    # A saved model holds the ops themselves, so nothing can stand in for them there.
+    if _why_no_gpu_kernels and _sees_gpu():
+        _warn_once(_lacking_gpu_kernels())
 
 
 def loaded_ops() -> Any:
-    load()
-    return _ops
+    global _ops, _failure
+    with _lock:
+        if _ops is None:
+            try:
+                _ops = _load_library()
+            except BuildError as error:
+                _failure = error
+                raise
+        return _ops
 
 
 def native_ops(x: tf.Tensor) -> Any:
@@ -44,19 +47,22 @@ def native_ops(x: tf.Tensor) -> Any:
         with _lock:
             if _failure is None:
                 with contextlib.suppress(BuildError):
-                    load()
+                    loaded_ops()
             if _ops is None:
                 _warn_once(f"the native ops are not available: {_failure}")
                 return None
     # TensorFlow would copy the tensors to the CPU and back for a CPU-only op, and say nothing.
-    if _sees_gpu() and "CPU" not in tf.identity(x).device.upper():
-        _warn_once("the native ops have no GPU kernels")
+    if _why_no_gpu_kernels and _sees_gpu() and "CPU" not in tf.identity(x).device.upper():
+        _warn_once(_lacking_gpu_kernels())
         return None
     return _ops
 
 
 def _load_library() -> Any:
-    path = Build().library()
+    global _why_no_gpu_kernels
+    build = Build()
+    path = build.library()
+    _why_no_gpu_kernels = build.why_no_gpu_kernels
     # The gradients come first: a saved model may use the ops without any call to normcheck.
     for module in ("_norm_gradients", "_reductions"):
         importlib.import_module(f"normcheck.impl.{module}")
@@ -64,6 +70,13 @@ def _load_library() -> Any:
         return tf.load_op_library(str(path))
     except tf.errors.OpError as error:
         raise BuildError(f"TensorFlow cannot load {path}: {error.message}") from None
+
+
+def _lacking_gpu_kernels() -> str:
+    return (
+        "the native ops have no GPU kernels (in a saved model that holds them, they run on the "
+        f"CPU): {_why_no_gpu_kernels}"
+    )
 
 
 @functools.cache

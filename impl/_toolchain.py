@@ -62,7 +62,8 @@ def find_compiler() -> Compiler:
     return Compiler(command, flags, "\n".join(sorted(macros.splitlines())) + "\n")
 
 
-def run(command: list[str]) -> str:
+def run(command: list[str], stderr: bool = False) -> str:
+    """What the command prints, on its standard output or else its standard error."""
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
@@ -73,7 +74,7 @@ def run(command: list[str]) -> str:
         lines = done.stderr.splitlines()
         shown = "\n".join(([line for line in lines if "error" in line] or lines)[:10])
         raise BuildError(f"{shlex.join(command)} exited with {done.returncode}\n{shown}".strip())
-    return done.stdout
+    return done.stderr if stderr else done.stdout
 
 
 def _words(variable: str) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "tf/arguments.h"
+#include "tf/norm_op.h"
 #include "tf/thread_pool.h"
 
 namespace normcheck {
@@ -20,49 +20,27 @@ void AdviseHugePages(const tf::Tensor& tensor) {
 #endif
 }
 
-template <const NormInputs& kInputs>
-class NormOp : public tf::OpKernel {
- public:
-  explicit NormOp(tf::OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, attributes_.Read(context, kInputs));
-  }
+struct Cpu {
+  using Mode = tf::port::ScopedFlushDenormal;
 
-  void Compute(tf::OpKernelContext* context) override { OP_REQUIRES_OK(context, Run(context)); }
+  static void Prepare(const tf::Tensor& fresh) { AdviseHugePages(fresh); }
 
- private:
-  absl::Status Run(tf::OpKernelContext* context) const {
-    Norm norm;
-    tf::TensorShape parameter_shape;
-    const auto shape_of = [&](int k) -> const auto& { return context->input(k).shape(); };
-    TF_RETURN_IF_ERROR(CheckNormShapes(kInputs, attributes_, shape_of, &norm, &parameter_shape));
-    norm.epsilon = *static_cast<const double*>(context->input(kInputs.epsilon).data());
-    TF_RETURN_IF_ERROR(CheckEpsilon(norm.epsilon));
-
-    const void* x = context->input(kInputs.x).data();
-    const void* gamma = attributes_.scale ? context->input(kInputs.gamma).data() : nullptr;
-    tf::Tensor* result;  // y in the place of x, or dx in the place of dy, if that is unused.
-    TF_RETURN_IF_ERROR(context->forward_input_or_allocate_output({0}, 0, shape_of(0), &result));
-    AdviseHugePages(*result);
-    const auto run = OnThreadPool<tf::port::ScopedFlushDenormal>(context);
-
-    if constexpr (kInputs.dy < 0) {
-      const void* beta = attributes_.center ? context->input(kInputs.beta).data() : nullptr;
-      cpu::NormForward(norm, {x, gamma, beta, result->data()}, run);
-    } else {
-      tf::Tensor *dgamma, *dbeta = nullptr, scratch;
-      TF_RETURN_IF_ERROR(context->allocate_output(1, parameter_shape, &dgamma));
-      if (norm.centre) TF_RETURN_IF_ERROR(context->allocate_output(2, parameter_shape, &dbeta));
-      const auto bytes = static_cast<int64_t>(cpu::NormBackwardScratchBytes(norm));
-      TF_RETURN_IF_ERROR(context->allocate_temp(tf::DT_UINT8, {bytes}, &scratch));
-      AdviseHugePages(scratch);
-      const BackwardBuffers buffers{context->input(kInputs.dy).data(), x, gamma, result->data(),
-                                    dgamma->data(), dbeta ? dbeta->data() : nullptr};
-      cpu::NormBackward(norm, buffers, scratch.data(), run);
-    }
+  static absl::Status Forward(tf::OpKernelContext* context, const Norm& norm,
+                              const ForwardBuffers& buffers) {
+    cpu::NormForward(norm, buffers, OnThreadPool<Mode>(context));
     return absl::OkStatus();
   }
 
-  NormAttributes attributes_;
+  static absl::Status ScratchBytes(const Norm& norm, const BackwardBuffers&, int64_t* bytes) {
+    *bytes = static_cast<int64_t>(cpu::NormBackwardScratchBytes(norm));
+    return absl::OkStatus();
+  }
+
+  static absl::Status Backward(tf::OpKernelContext* context, const Norm& norm,
+                               const BackwardBuffers& buffers, void* scratch) {
+    cpu::NormBackward(norm, buffers, scratch, OnThreadPool<Mode>(context));
+    return absl::OkStatus();
+  }
 };
 
 template <bool kAll>
@@ -100,10 +78,10 @@ class ReduceOp : public tf::OpKernel {
 };
 
 #define REGISTER(name, ...) REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_CPU), __VA_ARGS__)
-REGISTER("NormcheckLayerNorm", NormOp<kLayerNorm>);
-REGISTER("NormcheckLayerNormGrad", NormOp<kLayerNormGrad>);
-REGISTER("NormcheckRmsNorm", NormOp<kRmsNorm>);
-REGISTER("NormcheckRmsNormGrad", NormOp<kRmsNormGrad>);
+REGISTER("NormcheckLayerNorm", NormOp<Cpu, kLayerNorm>);
+REGISTER("NormcheckLayerNormGrad", NormOp<Cpu, kLayerNormGrad>);
+REGISTER("NormcheckRmsNorm", NormOp<Cpu, kRmsNorm>);
+REGISTER("NormcheckRmsNormGrad", NormOp<Cpu, kRmsNormGrad>);
 REGISTER("NormcheckReduce", ReduceOp<false>);
 REGISTER("NormcheckSummarize", ReduceOp<true>);
 

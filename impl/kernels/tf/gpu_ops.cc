@@ -1,0 +1,95 @@
+// The ops' GPU kernels: TensorFlow's stream and allocator around cuda/launchers.h.
+//
+// TensorFlow makes the op's device current before it calls Compute. Its allocator reuses memory
+// in the order of the op's stream, so scratch may be released as soon as the work is queued.
+
+#include "cuda/launchers.h"
+#include "tf/norm_op.h"
+#include "xla/stream_executor/stream.h"
+
+namespace normcheck {
+namespace {
+
+absl::Status Checked(const char* error) {
+  return error ? absl::InternalError(absl::StrCat("normcheck's CUDA kernel failed: ", error))
+               : absl::OkStatus();
+}
+
+// Calls launch(stream). A null stream would be CUDA's default one, which TensorFlow never awaits.
+template <class Launch>
+absl::Status OnStream(tf::OpKernelContext* context, Launch launch) {
+  const tf::DeviceContext* device = context->op_device_context();
+  void* stream = device && device->stream() ? device->stream()->platform_specific_handle().stream
+                                            : nullptr;
+  return Checked(stream ? launch(stream) : "TensorFlow gave the op no CUDA stream");
+}
+
+struct Gpu {
+  static void Prepare(const tf::Tensor&) {}
+
+  static absl::Status Forward(tf::OpKernelContext* context, const Norm& norm,
+                              const ForwardBuffers& buffers) {
+    return OnStream(context,
+                    [&](void* stream) { return normcheck_cuda_forward(&norm, &buffers, stream); });
+  }
+
+  static absl::Status ScratchBytes(const Norm& norm, const BackwardBuffers& buffers,
+                                   int64_t* bytes) {
+    return Checked(normcheck_cuda_backward_scratch(&norm, &buffers, bytes));
+  }
+
+  static absl::Status Backward(tf::OpKernelContext* context, const Norm& norm,
+                               const BackwardBuffers& buffers, void* scratch) {
+    return OnStream(context, [&](void* stream) {
+      return normcheck_cuda_backward(&norm, &buffers, scratch, stream);
+    });
+  }
+};
+
+template <bool kAll>
+class ReduceOp : public tf::OpKernel {
+ public:
+  explicit ReduceOp(tf::OpKernelConstruction* context) : OpKernel(context) {
+    OP_REQUIRES_OK(context, attributes_.Read(context, kAll));
+  }
+
+  void Compute(tf::OpKernelContext* context) override {
+    SummaryBuffers buffers{};
+    for (int k = 0; k < context->num_outputs(); ++k) {
+      tf::Tensor* output;
+      OP_REQUIRES_OK(context, context->allocate_output(k, {}, &output));
+      if (k < kReductionCount) {
+        buffers.values[kAll ? k : attributes_.wanted] = output->data();
+      } else {
+        (k == kReductionCount ? buffers.nan_count : buffers.inf_count) =
+            static_cast<int64_t*>(output->data());
+      }
+    }
+    tf::Tensor scratch;
+    OP_REQUIRES_OK(context, context->allocate_temp(tf::DT_UINT8, {normcheck_cuda_summary_scratch()},
+                                                   &scratch));
+    const tf::Tensor& x = context->input(0);
+    const auto launch = [&](void* stream) {
+      return normcheck_cuda_summary(x.data(), KernelDType(x.dtype()), x.NumElements(),
+                                    attributes_.abs, &buffers, scratch.data(), stream);
+    };
+    OP_REQUIRES_OK(context, OnStream(context, launch));
+  }
+
+ private:
+  ReduceAttributes attributes_;
+};
+
+// The launchers take epsilon by value, so it must be where the host can read it.
+#define REGISTER_NORM(name, inputs)                                                \
+  REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_GPU).HostMemory("epsilon"), \
+                          NormOp<Gpu, inputs>)
+REGISTER_NORM("NormcheckLayerNorm", kLayerNorm);
+REGISTER_NORM("NormcheckLayerNormGrad", kLayerNormGrad);
+REGISTER_NORM("NormcheckRmsNorm", kRmsNorm);
+REGISTER_NORM("NormcheckRmsNormGrad", kRmsNormGrad);
+REGISTER_KERNEL_BUILDER(Name("NormcheckReduce").Device(tf::DEVICE_GPU), ReduceOp<false>);
+REGISTER_KERNEL_BUILDER(Name("NormcheckSummarize").Device(tf::DEVICE_GPU), ReduceOp<true>);
+
+}  // namespace
+}  // namespace normcheck
