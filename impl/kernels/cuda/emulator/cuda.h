@@ -67,7 +67,8 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
                              size_t shared_bytes, cudaStream_t) {
   static_assert(sizeof(Arguments) <= 4096, "CUDA passes at most 4 KiB of arguments");
   const auto call = [](const void* address, const void* values) {
-    reinterpret_cast<void (*)(Arguments)>(address)(*static_cast<const Arguments*>(values));
+    const auto typed = reinterpret_cast<void (*)(Arguments)>(const_cast<void*>(address));
+    typed(*static_cast<const Arguments*>(values));
   };
   return normcheck::emulator::Run({reinterpret_cast<const void*>(kernel), call, arguments[0]}, grid,
                                   block, shared_bytes);
