@@ -51,13 +51,14 @@ def layer_norm_custom(
             if isinstance(collections, Mapping):
                 collections = collections.get(name)
             keys = [_v1.GraphKeys.GLOBAL_VARIABLES, _v1.GraphKeys.MODEL_VARIABLES]
-            variable = _shared_eagerly(variable_scope, name, width, inputs.dtype)
+            path = f"{variable_scope.name}/{name}"
+            variable = _shared_eagerly(path, reuse, width, inputs.dtype)
             if variable is None:
                 variable = _v1.get_variable(
                     name, [width], inputs.dtype, initializer, trainable=trainable, collections=keys
                 )
             if tf.executing_eagerly():
-                _eager_variables[f"{variable_scope.name}/{name}"] = variable
+                _eager_variables[path] = variable
             _collect(variable, collections)
             return variable
 
@@ -72,19 +73,22 @@ def layer_norm_custom(
         return outputs
 
 
-def _shared_eagerly(scope: Any, name: str, width: int, dtype: tf.DType) -> tf.Variable | None:
-    if not tf.executing_eagerly() or not scope.reuse:
+def _shared_eagerly(path: str, reuse: Any, width: int, dtype: tf.DType) -> tf.Variable | None:
+    """An eager scope always reports AUTO_REUSE, so a variable that exists and fits is shared."""
+    if not tf.executing_eagerly():
         return None
-    path = f"{scope.name}/{name}"
     variable = _eager_variables.get(path)
-    if variable is None and scope.reuse is not _v1.AUTO_REUSE:
-        raise ValueError(f"variable {path} does not exist; make it first with a call without reuse")
-    if variable is not None and (variable.shape != [width] or variable.dtype != dtype):
+    if variable is None:
+        if reuse and reuse is not _v1.AUTO_REUSE:
+            raise ValueError(f"variable {path} does not exist; make it with a call without reuse")
+    elif variable.shape == [width] and variable.dtype == dtype:
+        return variable
+    elif reuse:
         raise ValueError(
             f"cannot reuse {path}: it has {variable.shape[0]} {variable.dtype.name} elements, "
             f"but the inputs need {width} of {dtype.name}"
         )
-    return variable
+    return None
 
 
 def _collect(value: Any, collections: Collections) -> None:

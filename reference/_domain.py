@@ -20,7 +20,7 @@ class Exclusions:
         self.rows = np.zeros((count, 1), bool)
         self.reasons: list[str] = []
 
-    def add(self, rows: Array | bool, reason: str) -> None:
+    def add(self, rows: Array | np.bool_ | bool, reason: str) -> None:
         if np.any(rows):
             self.rows |= rows
             self.reasons.append(reason)

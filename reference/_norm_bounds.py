@@ -136,8 +136,9 @@ def expect_forward(rows: Rows, centre: bool, level: str, noise: bool = False) ->
 
 @np.errstate(all="ignore")
 def expect_backward(
-    rows: Rows, centre: bool, level: str, noise: bool = False
+    rows: Rows, centre: bool, level: str, noise: bool = False, tiles: int = 1
 ) -> tuple[Expected, Expected, Expected]:
+    """With `tiles`, dgamma and dbeta are those of the rows repeated so many times."""
     conditioning = _Conditioning(rows, centre, level, noise)
     arithmetic, dtype = conditioning.arithmetic, rows.x.dtype
     gamma = np.ones(1) if rows.gamma is None else widen(rows.gamma)
@@ -145,7 +146,7 @@ def expect_backward(
     uh = 2 * _dtypes.roundoff(dtype) * rounds_to_16_bits
     # Below its smallest normal number, float16 rounds by a fixed step instead of a share.
     step = 2.0**-25 * (rounds_to_16_bits and dtype == np.float16)
-    c_rows = arithmetic.c(rows.count)
+    c_rows = arithmetic.c(rows.count * tiles)
 
     dx, dgamma, dbeta = _norms.backward(rows, centre)
     dx_bound = np.empty_like(dx)
@@ -162,6 +163,9 @@ def expect_backward(
         dgamma_bound += (dy * (eh + (c_rows + uh) * h)).sum(0)
         dbeta_bound += c_rows * dy.sum(0)
         w_peak[block.rows] = _domain.row_peaks(w)
+
+    for column_sum in (dgamma, dbeta, dgamma_bound, dbeta_bound):
+        column_sum *= tiles
 
     excluded = conditioning.exclusions(_domain.LARGEST_X_FOR_GRADIENTS)
     excluded.add(conditioning.ill_conditioned(), _ILL_CONDITIONED)

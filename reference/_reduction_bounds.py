@@ -12,6 +12,7 @@ from normcheck.reference._norms import scaled_to_one
 from normcheck.reference._reductions import reduce
 
 
+@np.errstate(all="ignore")
 def expect_reduce(
     x: ArrayLike,
     name: str,
@@ -21,21 +22,13 @@ def expect_reduce(
     dtype: DTypeLike = np.float64,
 ) -> Expected:
     """The gold value of `reduce`, with its bound for a result that is returned as `dtype`."""
-    return expect_reduction(_dtypes.real_array(x, "x"), name, abs, level, np.dtype(dtype))
-
-
-@np.errstate(all="ignore")
-def expect_reduction(
-    x: Array, name: str, abs: bool, level: str, dtype: np.dtype, noise: bool = False
-) -> Expected:
+    x = _dtypes.real_array(x, "x")
     gold = reduce(x, name, abs)
     wide_integers = not is_float(x.dtype) and x.itemsize >= 4
-    arithmetic = Arithmetic(
-        level, x.dtype == np.float64 or (wide_integers and level == "strict"), noise
-    )
+    arithmetic = Arithmetic(level, x.dtype == np.float64 or (wide_integers and level == "strict"))
     accumulator = np.float64 if arithmetic.float64 else np.float32
     values = widen(x).ravel()
-    finite = values[np.isfinite(values)]
+    finite = (np.abs(values) if abs else values)[np.isfinite(values)]
 
     bound = _dtypes.underflow(accumulator)
     largest = _dtypes.largest(accumulator)
@@ -47,7 +40,7 @@ def expect_reduction(
         # Selecting rounds nothing. Only an integer may have been rounded, by its widening.
         bound += 0.0 if is_float(x.dtype) else arithmetic.u * size
     elif finite.size:
-        bound += _arithmetic_error(np.abs(finite) if abs else finite, name, size, arithmetic)
+        bound += _arithmetic_error(finite, name, size, arithmetic)
     if is_float(dtype) and not (name in ("min", "max") and is_float(x.dtype)):
         bound += arithmetic.output_roundings * _dtypes.roundoff(dtype) * size
 
@@ -98,25 +91,24 @@ def _arithmetic_error(values: Array, name: str, size: float, arithmetic: Arithme
 
 
 def _beyond_domain(x: Array, finite: Array, name: str, arithmetic: Arithmetic) -> str:
-    if name in ("min", "max") or not finite.size:
-        return ""
     sizes = np.abs(finite[finite != 0])
-    if is_float(x.dtype) and x.dtype != np.float16 and _dtypes.is_subnormal(x).any():
-        # Flushing changes a product at will, and a sum by the smallest normal number a term.
-        if name == "prod" or sizes.max(initial=0) < 1e18 * _dtypes.smallest_normal(x.dtype):
-            return "x is subnormal"
-    if arithmetic.strict or not sizes.size:
+    if name in ("min", "max") or not sizes.size:
+        return ""
+    flushable = is_float(x.dtype) and x.dtype != np.float16 and _dtypes.is_subnormal(x).any()
+    # Flushing changes a product at will, and a sum by the smallest normal number a term.
+    if flushable and (name == "prod" or sizes.max() < 1e18 * _dtypes.smallest_normal(x.dtype)):
+        return "x is subnormal"
+    if arithmetic.strict:
         return ""
     if name == "prod":
         digits = np.log10(sizes)
-        if max(digits[digits > 0].sum(), -digits[digits < 0].sum()) > 30:
-            return "a partial product can lie outside 1e-30 to 1e30"
-    elif sizes.max() > _domain.LARGEST_X and is_float(x.dtype):
+        in_range = max(digits[digits > 0].sum(), -digits[digits < 0].sum()) <= 30
+        return "" if in_range else "a partial product can lie outside 1e-30 to 1e30"
+    squares = name in ("std", "variance", "l2")
+    if sizes.max() > _domain.LARGEST_X and (squares or is_float(x.dtype)):
         return f"|x| is above {_domain.LARGEST_X:g}"
-    elif name in ("std", "variance", "l2") and sizes.max() > _domain.LARGEST_X:
-        return f"|x| is above {_domain.LARGEST_X:g}"
-    elif sizes.max() < 1 / _domain.LARGEST_R:
+    if sizes.max() < 1 / _domain.LARGEST_R:
         return "|x| is below 1e-12"
-    elif name in ("std", "variance") and 0 < np.abs(finite).std() < 1 / _domain.LARGEST_R:
+    if name in ("std", "variance") and 0 < (finite - finite[0]).std() < 1 / _domain.LARGEST_R:
         return "the spread of x is below 1e-12"
     return ""

@@ -1,0 +1,125 @@
+"""Replacements for `allclose`, which take their tolerance from the input instead of a guess."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from normcheck import reference
+from normcheck.reference._dtypes import is_float
+from normcheck.suites._comparison import worst_element
+from normcheck.suites._host.frameworks import to_numpy
+
+Axis = int | Sequence[int]
+
+
+def assert_layer_norm_close(
+    y: Any,
+    x: Any,
+    gamma: Any = None,
+    beta: Any = None,
+    epsilon: float = 1e-5,
+    *,
+    axis: Axis = -1,
+    level: str = "standard",
+) -> None:
+    """Raises AssertionError unless `y` is a right LayerNorm of `x`.
+
+    The arrays may be numpy's, TensorFlow's, PyTorch's, JAX's or CuPy's. Input beyond the level's
+    domain gives a warning, or a ValueError if nothing is left to judge.
+    """
+    __tracebackhide__ = True
+    x, gamma, beta = _arrays(x, gamma, beta)
+    expected = reference.expect_layer_norm(x, gamma, beta, epsilon, axis, level=level)
+    _assert_close(x, level, y=(y, expected))
+
+
+def assert_rms_norm_close(
+    y: Any,
+    x: Any,
+    gamma: Any = None,
+    epsilon: float = 1e-6,
+    *,
+    axis: Axis = -1,
+    level: str = "standard",
+) -> None:
+    """Raises AssertionError unless `y` is a right RMSNorm of `x`."""
+    __tracebackhide__ = True
+    x, gamma = _arrays(x, gamma)
+    expected = reference.expect_rms_norm(x, gamma, epsilon, axis, level=level)
+    _assert_close(x, level, y=(y, expected))
+
+
+def assert_layer_norm_grad_close(
+    grads: Sequence[Any],
+    dy: Any,
+    x: Any,
+    gamma: Any = None,
+    epsilon: float = 1e-5,
+    *,
+    axis: Axis = -1,
+    level: str = "standard",
+) -> None:
+    """Raises AssertionError unless `grads`, (dx, dgamma, dbeta), are LayerNorm's gradients.
+
+    Pass None for the gradient of an absent parameter.
+    """
+    __tracebackhide__ = True
+    dy, x, gamma = _arrays(dy, x, gamma)
+    expected = reference.expect_layer_norm_grad(dy, x, gamma, epsilon, axis, level=level)
+    _assert_close(x, level, **_paired(grads, expected, gamma))
+
+
+def assert_rms_norm_grad_close(
+    grads: Sequence[Any],
+    dy: Any,
+    x: Any,
+    gamma: Any = None,
+    epsilon: float = 1e-6,
+    *,
+    axis: Axis = -1,
+    level: str = "standard",
+) -> None:
+    """Raises AssertionError unless `grads`, (dx, dgamma), are RMSNorm's gradients."""
+    __tracebackhide__ = True
+    dy, x, gamma = _arrays(dy, x, gamma)
+    expected = reference.expect_rms_norm_grad(dy, x, gamma, epsilon, axis, level=level)
+    _assert_close(x, level, **_paired(grads, expected, gamma))
+
+
+def _arrays(*values: Any) -> Any:
+    return [None if value is None else to_numpy(value) for value in values]
+
+
+def _paired(grads: Any, expected: Sequence[reference.Expected], gamma: Any) -> dict[str, Any]:
+    names = ("dx", "dgamma", "dbeta")[: len(expected)]
+    if not isinstance(grads, tuple | list) or len(grads) != len(names):
+        raise TypeError(f"grads must be the tuple ({', '.join(names)})")
+    needed = ("dx",) if gamma is None else ("dx", "dgamma")
+    triples = zip(names, grads, expected, strict=True)
+    return {name: (got, e) for name, got, e in triples if got is not None or name in needed}
+
+
+def _assert_close(x: Any, level: str, **outputs: tuple[Any, reference.Expected]) -> None:
+    __tracebackhide__ = True
+    dtype = x.dtype
+    faults, notes, judged = [], [], False
+    for name, (value, expected) in outputs.items():
+        got = None if value is None else to_numpy(value)
+        if got is None:
+            faults.append(f"{name} is None")
+        elif got.shape != expected.gold.shape:
+            faults.append(f"{name} has shape {list(got.shape)}, not {list(expected.gold.shape)}")
+        elif name in ("y", "dx") and is_float(dtype) and got.dtype != dtype:
+            faults.append(f"{name} is {got.dtype}, but x is {dtype}")
+        elif got.size and (worst := worst_element(name, got, expected)).ratio > 1:
+            faults.append(str(worst))
+        if expected.reason:
+            notes.append(f"{name} is not judged in full at level {level}: {expected.reason}")
+        if name in ("y", "dx"):
+            judged = not expected.gold.size or bool(expected.judged.any())
+    if faults:
+        raise AssertionError(f"not right at level {level}:\n  " + "\n  ".join(faults))
+    if not judged:
+        raise ValueError("nothing can be judged. " + "; ".join(notes))
+    if notes:
+        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=3)

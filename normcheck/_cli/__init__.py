@@ -1,0 +1,27 @@
+"""The command line. Each command's module is imported only when that command runs."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from normcheck._cli._arguments import parse
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job gets its report.
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return int(importlib.import_module(f"normcheck._cli.{arguments.command}").main(arguments))
+    except KeyboardInterrupt:
+        return refuse("interrupted")
+    except OSError as error:
+        return refuse(error)
+
+
+def refuse(reason: object) -> int:
+    print(f"normcheck: {reason}", file=sys.stderr)
+    return 2

@@ -1,0 +1,24 @@
+"""What `run` and `bench` share: both hand their flags to a pytest suite."""
+
+import argparse
+import re
+
+from normcheck._cli import refuse
+from normcheck._cli._progress import ProgressPlugin
+from normcheck.reports._exports import printable
+from normcheck.suites._pytest_run import run_suite
+
+
+def run_and_print(folder: str, arguments: argparse.Namespace, own: list[str]) -> int:
+    flags = [f"--candidate={spec}" for spec in arguments.candidates]
+    flags += [f"--device={arguments.device}", f"--call-timeout={arguments.timeout}"]
+    flags += [f"--out={arguments.out}"]
+    flags += [f"--expect-failures={arguments.expect_failures}"] * bool(arguments.expect_failures)
+    flags += [f"-k={arguments.select}"] * bool(arguments.select)
+    progress = ProgressPlugin()
+    code, output = run_suite(folder, flags + own, [progress])
+    refusal = re.search(r"^(?:Exit|ERROR): (.*)", output, re.MULTILINE | re.DOTALL)
+    if refusal or not progress.summary:
+        return refuse(printable(refusal[1] if refusal else output).strip())
+    print(progress.summary)
+    return code if code in (0, 1) else 2

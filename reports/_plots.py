@@ -1,0 +1,73 @@
+"""The report's plots, as SVG. matplotlib is imported only when one is drawn."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from normcheck.reports._exports import printable
+
+
+def errors(rows: pd.DataFrame, column: str) -> bytes:
+    """The worst error over bound of each candidate against `column`, one panel for each dtype."""
+    rows = (
+        rows[rows[column].notna() & (rows["op"] != "reduce")]
+        if (rows["op"] != "reduce").any()
+        else rows
+    )
+    # A 16-bit result is mostly its own rounding, which says little about the kernel.
+    dtypes = [d for d in ("float32", "bfloat16", "float16") if (rows["dtype"] == d).any()][:2]
+    figure, panels = _panels(len(dtypes) or 1)
+    for panel, dtype in zip(panels, dtypes or [rows["dtype"].iloc[0]], strict=True):
+        for colour, name, own in _by_candidate(rows, rows["dtype"] == dtype):
+            positions = own[column].astype(float).clip(lower=1)
+            if column == "offset":  # Rounding moves each offset a little.
+                positions = positions.map(lambda value: float(f"{value:.0e}"))
+            worst = own["error_over_bound"].astype(float).clip(1e-3, 1e6).groupby(positions).max()
+            panel.plot(
+                worst.index, worst, marker="o", markersize=3, linewidth=1, label=name, color=colour
+            )
+        panel.axhline(1, color="black", linestyle="--", linewidth=1, label="the bound")
+        label = "offset, in standard deviations" if column == "offset" else column
+        panel.set(xscale="log", yscale="log", title=dtype, xlabel=label, ylabel="error / bound")
+    return _svg(figure, panels)
+
+
+def _panels(count: int, height: float = 3.0) -> tuple[Any, list[Any]]:
+    from matplotlib.figure import Figure
+
+    columns = min(count, 3)
+    lines = -(-count // columns)
+    figure = Figure(figsize=(10, height * lines), layout="constrained")
+    return figure, [figure.add_subplot(lines, columns, k + 1) for k in range(count)]
+
+
+def _by_candidate(rows: pd.DataFrame, chosen: Any) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """A candidate keeps its colour in every panel."""
+    for index, name in enumerate(sorted(set(rows["candidate"]))):
+        if len(own := rows[chosen & (rows["candidate"] == name)]):
+            yield f"C{index}", _label(name), own
+
+
+def _label(name: object) -> str:
+    # A dollar sign would start a formula, and a leading underscore would hide the entry.
+    return " " + printable(name).replace("$", r"\$")[-40:]
+
+
+def _svg(figure: Any, panels: list[Any]) -> bytes:
+    entries = {}
+    for panel in panels:
+        panel.grid(alpha=0.25)
+        panel.minorticks_off()
+        handles, labels = panel.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), entries.keys(), loc="outside right upper", frameon=False)
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of glyphs that the font lacks.
+        figure.savefig(
+            image, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return image.getvalue()

@@ -1,0 +1,98 @@
+"""Names the likely cause of a wrong value, by experiment. Without evidence it names none."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from normcheck.reference._dtypes import Array, is_float, widen
+from normcheck.suites import _norm_data
+from normcheck.suites._call import Call
+from normcheck.suites._host.layouts import LAYOUTS
+from normcheck.suites._judge import FAILED, PASSED, Verdict
+from normcheck.suites._ops import OPS
+from normcheck.suites._rivals import rivals
+
+Try = Callable[[Call], Verdict]
+
+
+@np.errstate(all="ignore")
+def likely_cause(call: Call, level: str, attempt: Try) -> str:
+    """`call` fails by itself, and `attempt` judges one call."""
+    if not call.x.size or call.tiles > 1 or call.is_malformed:
+        return ""
+    if call.layouts and attempt(call.but(layouts={})).status == PASSED:
+        name, layout = next(iter(call.layouts.items()))
+        return f"it assumes that {name} is contiguous and aligned; here it has {LAYOUTS[layout]}"
+    if call.interrupted and attempt(call.but(interrupted=False)).status == PASSED:
+        return "the backward pass uses what the latest forward pass saved, not what its own did"
+    for probe in _probes(call):
+        if cause := _matching_rival(probe, level, attempt(probe)):
+            return cause
+    return next((cause for cause, cure in _cures(call) if attempt(cure).status == PASSED), "")
+
+
+def _probes(call: Call) -> Iterator[Call]:
+    if not call.reduction:
+        # On this input, no two of the rival formulas are close.
+        random, dtype = np.random.default_rng(0), call.x.dtype.name
+        yield _norm_data.norm_call(random, call.op, dtype, (14, 7), "drifting", epsilon=0.5)
+    yield call
+
+
+def _matching_rival(call: Call, level: str, verdict: Verdict) -> str:
+    if verdict.status != FAILED or not verdict.worst or not verdict.outputs:
+        return ""
+    name = verdict.worst.name
+    got = np.asarray(verdict.outputs[name])
+    bound = OPS[call.op].expect(call, level, verdict.outputs)[name].bound
+    causes = set()
+    for cause, value in rivals(call, name):
+        slack = 2 * np.nan_to_num(bound) + 1e-12 * np.abs(widen(got))
+        if (np.abs(widen(got) - value.reshape(got.shape)) <= slack).all():
+            causes.add(cause)
+    return causes.pop() if len(causes) == 1 else ""
+
+
+def _cures(call: Call) -> Iterator[tuple[str, Call]]:
+    """Causes, each with the call changed so that this cause alone cannot act."""
+    if not is_float(call.x.dtype):
+        yield "integers are not widened first", call.but(x=call.x.astype(np.float64))
+        return
+    x, narrow = widen(call.x), call.x.itemsize == 2
+
+    def with_x(values: Array) -> Call:
+        return call.but(x=np.asarray(values).astype(call.x.dtype), noise=False)
+
+    if not all(np.isfinite(a).all() for a in call.arrays.values()):
+        finite = {n: np.where(np.isfinite(a), a, 1).astype(a.dtype) for n, a in call.arrays.items()}
+        yield "NaN or infinity is dropped, or spreads beyond its row", call.but(**finite)
+        return
+    if call.gamma is not None and (call.gamma == 0).any():
+        nonzero = np.where(call.gamma == 0, 1, call.gamma).astype(call.gamma.dtype)
+        yield "it divides by gamma", call.but(gamma=nonzero)
+
+    axis = None if call.reduction else -1
+    peaks = np.abs(x).max(axis, keepdims=True)
+    unit = np.ldexp(x, -np.frexp(peaks)[1])
+    mean, spread = unit.mean(axis, keepdims=True), unit.std(axis, keepdims=True)
+    if peaks.max() > 200 and (np.abs(mean) <= 8 * spread).all():
+        yield "a square or a sum overflows", with_x(unit)
+    centres = call.reduction in ("std", "variance") if call.reduction else OPS[call.op].centres
+    if centres and call.width > 1 and (np.abs(mean) > 2 * spread).any():
+        how = (
+            "the mean is kept in 16 bits"
+            if narrow
+            else "the variance is taken as E[x^2] - mean^2, or the mean is rounded"
+        )
+        yield (
+            f"digits cancel under an offset, as when {how}",
+            with_x(np.ldexp(unit - mean, np.frexp(peaks)[1])),
+        )
+    if peaks.max() > 200:
+        yield "a square or a sum overflows", with_x(unit)
+    if narrow:
+        wide = {name: array.astype(np.float32) for name, array in call.arrays.items()}
+        yield "an intermediate value or a sum is kept in 16 bits", call.but(**wide, noise=False)
+    elif call.x.dtype == np.float64 and 1e-10 < peaks.min() <= peaks.max() < 1e10:
+        single = {name: array.astype(np.float32) for name, array in call.arrays.items()}
+        yield "float64 is computed in less precision", call.but(**single, noise=False)

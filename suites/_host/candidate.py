@@ -1,0 +1,219 @@
+"""Imports a candidate module, and calls its functions as the contract describes them."""
+
+import importlib
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from normcheck.suites._call import ARRAYS, Call
+from normcheck.suites._host import layouts
+from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
+from normcheck.suites._ops import OPS, Op
+
+AUTODIFF = "autodiff"
+
+_BUILT_IN_FOLDER = Path(__file__).parent.parent / "candidates"
+_EXTRAS = {"keras": "keras", "torch": "torch", "jax": "jax", "onnxruntime": "onnxruntime"}
+
+
+class CandidateError(Exception):
+    """The candidate cannot be used at all. The message says why."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a candidate's `supports` is asked about."""
+
+    op: str
+    shape: tuple[int, ...]
+    dtype: str
+    param_dtype: str
+    scale: bool
+    center: bool
+    epsilon: float
+    contiguous: bool
+    aligned: bool
+    device: str
+    reduction: str | None
+    abs: bool
+
+
+def built_in_names() -> list[str]:
+    modules = pkgutil.iter_modules([str(_BUILT_IN_FOLDER)])
+    return sorted(m.name.replace("_", "-") for m in modules if not m.name.startswith("_"))
+
+
+class Candidate:
+    def __init__(self, spec: str, device: str) -> None:
+        self.module = _import(spec)
+        self.device = device
+        name = getattr(self.module, "FRAMEWORK", "numpy")
+        if not isinstance(name, str) or name not in FRAMEWORKS:
+            raise CandidateError(f"FRAMEWORK is {name!r}; use one of {', '.join(FRAMEWORKS)}")
+        self.overwrites = self._names("OVERWRITES", (), ARRAYS)
+        devices = self._names("DEVICES", ("cpu", "gpu"), ("cpu", "gpu"))
+        if device not in devices:
+            raise CandidateError(f"it does not run with --device {device}")
+        try:
+            self.framework = FRAMEWORKS[name](device)
+            self.device_name = self.framework.device_name()
+        except (ImportError, RuntimeError) as error:
+            raise CandidateError(f"FRAMEWORK is {name!r}, but: {error}") from None
+        self.routes = {op.name: routes for op in OPS.values() if (routes := self._routes(op))}
+        if not self.routes:
+            known = [*OPS, *(f"{op.forward}_vjp" for op in OPS.values() if op.forward)]
+            raise CandidateError(f"it defines none of the functions {', '.join(known)}")
+
+    def supports(self, call: Call) -> bool:
+        if not hasattr(self.module, "supports"):
+            return True
+        placed = [(array, call.layouts.get(name, "")) for name, array in call.arrays.items()]
+        case = Case(
+            op=call.op,
+            shape=call.shape,
+            dtype=call.x.dtype.name,
+            param_dtype=call.param_dtype,
+            scale=call.gamma is not None,
+            center=call.beta is not None,
+            epsilon=call.epsilon,
+            contiguous=all(layouts.is_contiguous(a.shape, layout) for a, layout in placed),
+            aligned=all(layouts.is_aligned(a, layout) for a, layout in placed),
+            device=self.device,
+            reduction=call.reduction,
+            abs=call.abs,
+        )
+        return bool(self.module.supports(case))
+
+    def invoke(
+        self,
+        op: Op,
+        route: str,
+        values: Mapping[str, Any],
+        between: Callable[[], Any] | None = None,
+    ) -> dict[str, Any]:
+        """The outputs by name. `between` runs just before the backward pass."""
+        if route == op.name:
+            if between:
+                between()
+            return _named(getattr(self.module, route)(*(values[a] for a in op.arguments)), op)
+        y, pullback = self.vjp(op, route, values)
+        if not op.forward:
+            return {"y": y}
+        if between:
+            between()
+        return {"y": y, **_named(pullback(values["dy"]), op)}
+
+    def vjp(self, op: Op, route: str, values: Mapping[str, Any]) -> tuple[Any, Pullback]:
+        forward = OPS[op.forward or op.name]
+        if route != AUTODIFF:
+            result = getattr(self.module, route)(*(values[a] for a in forward.arguments))
+            if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[1])):
+                raise TypeError(f"{route} must return y and a function of dy")
+            return result[0], result[1]
+
+        present = [a for a in forward.arguments if a in ARRAYS and values[a] is not None]
+
+        def function(*tensors: Any) -> Any:
+            # An in-place operation on a leaf of the graph is an error in PyTorch.
+            pairs = zip(present, tensors, strict=True)
+            given = {**values, **{a: t * 1 if a in self.overwrites else t for a, t in pairs}}
+            return getattr(self.module, forward.name)(*(given[a] for a in forward.arguments))
+
+        y, pullback = self.framework.vjp(function, [values[a] for a in present])
+
+        def named_pullback(dy: Any) -> list[Any]:
+            gradients = dict(zip((f"d{a}" for a in present), pullback(dy), strict=True))
+            return [gradients.get(name) for name in op.outputs]
+
+        return y, named_pullback
+
+    def _routes(self, op: Op) -> list[str]:
+        """The functions that give `op`. Each is judged."""
+        vjp = f"{op.forward or op.name}_vjp"
+        found = [name for name in (op.name, vjp) if self._defines(name)]
+        if not op.forward:
+            return found[:1]  # A vjp's y is judged with its gradients anyway.
+        if not found and self.framework.has_autodiff and self._defines(op.forward):
+            return [AUTODIFF]
+        return found
+
+    def _defines(self, name: str) -> bool:
+        value = getattr(self.module, name, None)
+        # `from functools import reduce` and `from einops import reduce` define no kernel.
+        package = str(getattr(value, "__module__", "")).partition(".")[0]
+        return callable(value) and package not in ("_functools", "functools", "einops")
+
+    def _names(self, attribute: str, default: Any, allowed: tuple[str, ...]) -> tuple[str, ...]:
+        value = getattr(self.module, attribute, default)
+        names = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+        if any(name not in allowed for name in names):
+            raise CandidateError(f"{attribute} is {value!r}, but may name only {allowed}")
+        return names
+
+
+def _named(result: Any, op: Op) -> dict[str, Any]:
+    if len(op.outputs) == 1:
+        if isinstance(result, tuple):
+            raise TypeError(f"{op.name} must return {op.outputs[0]} alone, not a tuple")
+        return {op.outputs[0]: result}
+    if not isinstance(result, tuple | list) or len(result) != len(op.outputs):
+        raise TypeError(f"{op.name} must return {', '.join(op.outputs)}")
+    return dict(zip(op.outputs, result, strict=True))
+
+
+def _import(spec: str) -> Any:
+    if spec in built_in_names():
+        return _import_built_in(spec)
+    if spec.startswith(("faulty:", "sound:")):
+        kernels = importlib.import_module("normcheck.suites.catalogue").KERNELS
+        if spec not in kernels:
+            raise CandidateError("no such kernel in the catalogue; `normcheck selftest` lists them")
+        return kernels[spec].as_module()
+    path = Path(spec).expanduser()
+    if path.is_file():
+        return _import_file(path.resolve())
+    if spec.endswith(".py") or not all(part.isidentifier() for part in spec.split(".")):
+        raise CandidateError(
+            f"no such file. The built-in candidates: {', '.join(built_in_names())}"
+        )
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(spec)
+    except ModuleNotFoundError as error:
+        if not f"{spec}.".startswith(f"{error.name}."):
+            raise
+        raise CandidateError(
+            f"no such file or module. The built-in candidates: {', '.join(built_in_names())}"
+        ) from None
+
+
+def _import_built_in(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"normcheck.suites.candidates.{name.replace('-', '_')}")
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get(name.partition("-")[0])
+        target = f"'.[{extra}]'" if extra else "."
+        raise CandidateError(
+            f"it needs the package {error.name}. Install it with `pip install {error.name}`, "
+            f"or in a clone of normcheck with `pip install {target}`"
+        ) from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Its neighbours are importable, as for a script. A file named torch.py must not hide torch.
+    name = path.stem
+    if name.isidentifier() and name not in sys.modules and not importlib.util.find_spec(name):
+        sys.path.insert(0, str(path.parent))
+    else:
+        name = "normcheck_candidate"
+        sys.path.append(str(path.parent))
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    # No bytecode cache: it would miss an edit that keeps the size, within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

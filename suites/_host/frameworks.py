@@ -1,0 +1,210 @@
+"""Each array library behind one interface. None is imported until a candidate asks for it."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from normcheck.reference._dtypes import Array
+
+Pullback = Callable[[Any], Sequence[Any]]
+
+
+class NotDifferentiableError(Exception):
+    """The framework's autodiff does not reach through the candidate."""
+
+
+class Framework:
+    """numpy, and the base of the others."""
+
+    module = "numpy"
+    has_views = True
+    has_negative_strides = True
+    has_autodiff = False
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.library: Any = importlib.import_module(self.module)
+
+    def device_name(self) -> str:
+        """The GPU in use. Raises if `device` is "gpu" and there is none."""
+        return ""
+
+    def upload(self, array: Array) -> Any:
+        return array
+
+    def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+        """Strides and offset count elements."""
+        size = flat.itemsize
+        return np.ndarray(shape, flat.dtype, flat, offset * size, [s * size for s in strides])
+
+    def refill(self, flat: Any, values: Array) -> None:
+        flat[...] = self.upload(values)
+
+    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+        """The pullback gives one gradient for each input."""
+        raise NotDifferentiableError(f"{self.module} has no autodiff")
+
+    def wait(self, result: Any) -> None:
+        """Returns when all work on the device is done."""
+
+
+class Torch(Framework):
+    module = "torch"
+    has_negative_strides = False
+    has_autodiff = True
+
+    def device_name(self) -> str:
+        if self.device == "gpu" and not self.library.cuda.is_available():
+            raise RuntimeError("PyTorch finds no GPU")
+        return self.library.cuda.get_device_name() if self.device == "gpu" else ""
+
+    def upload(self, array: Array) -> Any:
+        if array.dtype == ml_dtypes.bfloat16:
+            tensor = self.library.from_numpy(array.view(np.int16)).view(self.library.bfloat16)
+        else:
+            tensor = self.library.from_numpy(array)
+        return tensor.cuda() if self.device == "gpu" else tensor
+
+    def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+        return flat.as_strided(shape, strides, offset)
+
+    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+        torch = self.library
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        try:
+            with torch.enable_grad():
+                y = function(*leaves)
+        except RuntimeError as error:
+            if "requires grad" in str(error) or "automatic differentiation" in str(error):
+                raise NotDifferentiableError(str(error)) from error
+            raise
+        if not getattr(y, "requires_grad", False):
+            raise NotDifferentiableError("the result is not attached to the autograd graph")
+
+        def pullback(dy: Any) -> Sequence[Any]:
+            try:
+                return torch.autograd.grad(y, leaves, dy, materialize_grads=True)
+            except RuntimeError as error:
+                signs = ("must implement", "derivative for", "no autograd formula")
+                if any(sign in str(error) for sign in signs):
+                    raise NotDifferentiableError(str(error)) from error
+                raise
+
+        return y, pullback
+
+    def wait(self, result: Any) -> None:
+        if self.device == "gpu":
+            self.library.cuda.synchronize()
+
+
+class TensorFlow(Framework):
+    module = "tensorflow"
+    has_views = has_negative_strides = False
+    has_autodiff = True
+
+    def device_name(self) -> str:
+        if self.device != "gpu":
+            return ""
+        config = self.library.config
+        for gpu in config.list_physical_devices("GPU"):
+            return config.experimental.get_device_details(gpu).get("device_name", "GPU")
+        raise RuntimeError("TensorFlow finds no GPU")
+
+    def upload(self, array: Array) -> Any:
+        tensor = self.library.convert_to_tensor(array)
+        if self.device != "gpu":
+            return tensor
+        with self.library.device("GPU:0"):
+            return self.library.identity(tensor)
+
+    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+        tf = self.library
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = function(*inputs)
+
+        def pullback(dy: Any) -> Sequence[Any]:
+            try:
+                found = tape.gradient(y, inputs, dy) if tf.is_tensor(y) else [None]
+            except LookupError as error:
+                raise NotDifferentiableError(str(error)) from error
+            if all(gradient is None for gradient in found):
+                raise NotDifferentiableError("the tape does not connect the result to the inputs")
+            pairs = zip(found, inputs, strict=True)
+            return [tf.zeros_like(v) if g is None else tf.convert_to_tensor(g) for g, v in pairs]
+
+        return y, pullback
+
+    def wait(self, result: Any) -> None:
+        if self.device == "gpu":
+            self.library.test.experimental.sync_devices()
+
+
+class Jax(Framework):
+    module = "jax"
+    has_views = has_negative_strides = False
+    has_autodiff = True
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self.library.config.update("jax_enable_x64", True)  # Or float64 inputs become float32.
+
+    def device_name(self) -> str:
+        return self.library.devices("gpu")[0].device_kind if self.device == "gpu" else ""
+
+    def upload(self, array: Array) -> Any:
+        return self.library.device_put(array, self.library.devices(self.device)[0])
+
+    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+        try:
+            return self.library.vjp(function, *inputs)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            signs = ("jvp", "differentiat", "traced array", "tracer", "linearization failed")
+            if any(sign in str(error).lower() for sign in signs):
+                raise NotDifferentiableError(str(error).partition("\n")[0]) from error
+            raise
+
+    def wait(self, result: Any) -> None:
+        self.library.block_until_ready(result)
+
+
+class CuPy(Framework):
+    module = "cupy"
+
+    def device_name(self) -> str:
+        if self.device != "gpu":
+            raise RuntimeError("CuPy arrays live on a GPU; pass --device gpu")
+        return self.library.cuda.runtime.getDeviceProperties(0)["name"].decode()
+
+    def upload(self, array: Array) -> Any:
+        return self.library.asarray(array)
+
+    def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
+        size = flat.itemsize
+        byte_strides = tuple(s * size for s in strides)
+        return self.library.ndarray(shape, flat.dtype, flat.data + offset * size, byte_strides)
+
+    def wait(self, result: Any) -> None:
+        self.library.cuda.Device().synchronize()
+
+
+FRAMEWORKS = {kind.module: kind for kind in (Framework, TensorFlow, Torch, Jax, CuPy)}
+
+
+def to_numpy(value: Any) -> Array:
+    """The values of any framework's array, without a copy where it can be avoided."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    if "torch" in packages:
+        torch = importlib.import_module("torch")
+        value = value.detach().cpu().resolve_neg()
+        if value.dtype == torch.bfloat16:
+            return value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return value.numpy()
+    if "cupy" in packages:
+        return value.get()
+    if "tensorflow" in packages and not hasattr(value, "__array__"):
+        value = importlib.import_module("tensorflow").convert_to_tensor(value)
+    return np.asarray(value)

@@ -1,0 +1,108 @@
+"""Makes one call of the candidate, and observes what it did besides returning."""
+
+from typing import Any
+
+import numpy as np
+
+from normcheck.reference._dtypes import Array, real_array
+from normcheck.suites._call import Call
+from normcheck.suites._host.candidate import AUTODIFF, Candidate
+from normcheck.suites._host.frameworks import NotDifferentiableError, to_numpy
+from normcheck.suites._host.layouts import Placed, same_bits
+from normcheck.suites._ops import OPS
+
+_MOST_HELD_BYTES = 2**26
+
+
+class Runner:
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+        self._placed: dict[str, Placed] = {}
+        self._held: list[tuple[str, Any, Array]] = []  # Outputs, with what they were at first.
+
+    def call(self, call: Call, route: str, first: bool, last: bool) -> dict[str, Any]:
+        """`first` and `last` bracket a sequence, through which earlier outputs must survive."""
+        candidate = self._candidate
+        if first:
+            self._held, self._placed = [], {}
+        if not candidate.supports(call):
+            return {"declined": True}
+        stale = self._place(call)
+        values = call.to_dict() | {name: placed.value for name, placed in self._placed.items()}
+        between = (lambda: self._other_forward(call, route)) if call.interrupted else None
+        try:
+            returned = candidate.invoke(OPS[call.op], route, values, between)
+        except NotDifferentiableError as error:
+            return {"not_differentiable": str(error)}
+        # No device-wide wait comes first: a result must be ready on the stream that returns it.
+        outputs = {name: _snapshot(name, value, call) for name, value in returned.items()}
+        if last:
+            stale += self._stale()
+        elif sum(before.nbytes for *_, before in self._held) < _MOST_HELD_BYTES:
+            self._held += [(n, returned[n], v) for n, v in outputs.items() if v is not None]
+        placed = self._placed.items()
+        reply = {
+            "outputs": outputs,
+            "stale": stale,
+            "changed": [
+                n for n, p in placed if n not in candidate.overwrites and p.values_changed()
+            ],
+            "overrun": [n for n, p in placed if p.surroundings_changed()],
+        }
+        if last:
+            self._held, self._placed = [], {}
+        return reply
+
+    def _place(self, call: Call) -> list[str]:
+        framework, previous = self._candidate.framework, self._placed
+        reuse = call.in_place and framework.has_views
+        stale = self._stale() if reuse else []
+        self._placed = {}
+        for name, array in call.arrays.items():
+            layout, tiles = call.layouts.get(name, ""), call.tiles if name in ("x", "dy") else 1
+            old = previous.get(name)
+            if reuse and old and old.signature == (array.shape, array.dtype, layout, tiles):
+                old.refill(array)
+                self._placed[name] = old
+            else:
+                self._placed[name] = Placed(framework, array, layout, tiles)
+        if reuse:
+            # An output may be a view of an input, and then this refill has changed it.
+            self._held = [(name, value, np.array(to_numpy(value))) for name, value, _ in self._held]
+        return stale
+
+    def _stale(self) -> list[str]:
+        return [
+            name for name, value, before in self._held if not same_bits(to_numpy(value), before)
+        ]
+
+    def _other_forward(self, call: Call, route: str) -> None:
+        candidate, forward = self._candidate, OPS[str(OPS[call.op].forward)]
+        other = call.but(op=forward.name, dy=None, layouts={})
+        changed = {n: (1 - np.roll(a, 1) / 4).astype(a.dtype) for n, a in other.arrays.items()}
+        placed = {name: Placed(candidate.framework, a).value for name, a in changed.items()}
+        if route == AUTODIFF or route.endswith("_vjp"):
+            candidate.vjp(OPS[call.op], route, other.to_dict() | placed)
+        elif forward.name in candidate.routes and candidate.supports(other):
+            candidate.invoke(forward, candidate.routes[forward.name][0], other.to_dict() | placed)
+
+
+def _snapshot(name: str, value: Any, call: Call) -> Array | None:
+    if value is None:
+        return None
+    # A Python integer can be larger than any of numpy's.
+    huge = type(value) is int and abs(value) >= 2**63
+    array = real_array(to_numpy(float(value) if huge else value), name)
+    if call.tiles > 1 and name in ("y", "dx") and array.shape == call.shape:
+        return _envelope(array.reshape(call.tiles, *call.x.shape))
+    return np.array(array)
+
+
+def _envelope(tiles: Array) -> Array:
+    """The least and the greatest value of each element over the tiles. Both keep a NaN."""
+    low = high = tiles[0]
+    with np.errstate(invalid="ignore"):
+        for tile in tiles:
+            if not same_bits(tile, tiles[0]):
+                low, high = np.minimum(low, tile), np.maximum(high, tile)
+    return np.stack([low, high])

@@ -1,0 +1,219 @@
+"""Puts a sequence of calls to a candidate, and holds every reply against the whole contract."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from normcheck.reference._dtypes import Array, is_float
+from normcheck.suites._call import Call
+from normcheck.suites._comparison import Worst, worst_element
+from normcheck.suites._host.layouts import same_bits
+from normcheck.suites._ops import OPS, Outputs
+from normcheck.suites._process import DiedError
+from normcheck.suites._subject import Subject
+
+PASSED, FAILED = "passed", "failed"
+DECLINED, NOT_JUDGED, NOT_RUN = "declined", "not judged", "not run"
+
+_OUT_OF_MEMORY = ("MemoryError", "ResourceExhausted", "RESOURCE_EXHAUSTED", "allocate memory")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: str
+    message: str = ""
+    error_over_bound: float | None = None
+    symptom: str = ""
+    """The kind of failure, in words that are the same for every case that shows it."""
+    call: int = 0
+    """The position in the sequence of the call that failed."""
+    worst: Worst | None = None
+    outputs: Outputs | None = None
+
+    @property
+    def died(self) -> bool:
+        return self.symptom in ("crash", "hang")
+
+
+def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
+    """The first failure; else a pass if any call was judged; else why none was."""
+    verdicts = []
+    for variant in range(max(len(subject.description.routes[call.op]) for call in calls)):
+        earlier: list[tuple[Call, Outputs]] = []
+        for index, call in enumerate(calls):
+            routes = subject.description.routes[call.op]
+            route = routes[variant % len(routes)]
+            verdict = _one_call(subject, call, route, level, index == 0, index == len(calls) - 1)
+            if verdict.status != FAILED and verdict.outputs and level == "strict":
+                verdict = _bits_differ(call, verdict.outputs, earlier) or verdict
+                earlier = [*earlier[:4], (call, verdict.outputs or {})]
+            if verdict.status == FAILED:
+                where = f"call {index + 1} of {len(calls)}: " if len(calls) > 1 else ""
+                where += f"{route}: " if len(routes) > 1 else ""
+                return replace(verdict, message=where + verdict.message, call=index)
+            verdicts.append(verdict)
+    passes = [verdict for verdict in verdicts if verdict.status == PASSED]
+    # With one call of a sequence left, the property that the sequence is about went unchecked.
+    if len(passes) < min(len(verdicts), 2):
+        return next(verdict for verdict in verdicts if verdict.status != PASSED)
+    return replace(max(passes, key=lambda verdict: verdict.error_over_bound or 0), outputs=None)
+
+
+def _failure(symptom: str, message: str) -> Verdict:
+    return Verdict(FAILED, message.strip(), symptom=symptom)
+
+
+def _one_call(
+    subject: Subject, call: Call, route: str, level: str, first: bool, last: bool
+) -> Verdict:
+    try:
+        reply = subject.call(call, route, first, last)
+    except DiedError as error:
+        if error.kind == "memory":
+            return Verdict(NOT_RUN, f"the candidate's process {error}")
+        return _failure(error.kind, f"the candidate's process {error}\n{error.output}")
+    if "declined" in reply:
+        return Verdict(DECLINED, "supports() declines it")
+    if "error" in reply:
+        if "CUDA" in reply["error"] and subject.launch.device == "gpu":
+            subject.restart()  # A CUDA fault poisons every later call of its process.
+        return _raised(call, reply)
+    if "not_differentiable" in reply:
+        if not call.x.size:  # An early return for empty input is often outside the graph.
+            return Verdict(DECLINED, "empty input has no gradient")
+        return _failure("no gradient", reply["not_differentiable"])
+    if call.is_malformed:
+        name, size = next((n, a.size) for n, a in call.arrays.items() if a.shape[-1] != call.width)
+        message = f"{name} has {size} elements and x has width {call.width}, but no error is raised"
+        return _failure("short parameter accepted", message)
+    return _side_effects(reply) or _judged_outputs(call, route, reply["outputs"], level)
+
+
+def _raised(call: Call, reply: dict[str, Any]) -> Verdict:
+    if call.is_malformed:
+        return Verdict(PASSED)
+    if call.reduction and not call.x.size:
+        return Verdict(DECLINED, "raises on empty input, as a reduction may")
+    if call.tiles > 1 and any(sign in reply["error"] for sign in _OUT_OF_MEMORY):
+        return Verdict(NOT_RUN, "not enough memory")
+    kind = reply["error"].partition(":")[0]
+    return _failure(f"raises {kind}", f"{reply['error']}\n{reply['traceback']}")
+
+
+def _side_effects(reply: dict[str, Any]) -> Verdict | None:
+    for name in reply["changed"]:
+        return _failure("input overwritten", f"{name} is changed by the call")
+    for name in reply["overrun"]:
+        return _failure("writes out of bounds", f"the memory around {name} is changed by the call")
+    for name in reply["stale"]:
+        return _failure("earlier output overwritten", f"an earlier call's {name} has changed")
+    return None
+
+
+def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Verdict:
+    given: dict[str, Array] = {}
+    for name, value in outputs.items():
+        if value is None:
+            if not _may_be_absent(name, call, route):
+                return _failure(f"no {name}", f"{name} is None")
+        elif fault := _wrong_form(name, value, call):
+            return fault
+        else:
+            given[name] = value
+
+    worst, notes = None, []
+    expectations = OPS[call.op].expect(call, level, given)
+    for name, value in given.items():
+        expected = expectations[name]
+        if expected.reason:
+            notes.append(f"{name} is not judged in full: {expected.reason}")
+        if expected.judged.any():
+            for tile in value if value.ndim > expected.gold.ndim else [value]:
+                found = worst_element(name, tile, expected)
+                # The first wrong output is the symptom, so that one fault makes one group.
+                if worst is None or worst.ratio <= min(found.ratio, 1):
+                    worst = found
+    if worst is None:
+        status = NOT_JUDGED if call.x.size and notes else PASSED
+        return Verdict(status, "; ".join(notes), outputs=outputs)
+    if worst.ratio > 1:
+        return Verdict(FAILED, str(worst), worst.ratio, f"wrong {worst.name}", 0, worst, outputs)
+    return Verdict(PASSED, "; ".join(notes), worst.ratio, outputs=outputs)
+
+
+def _may_be_absent(name: str, call: Call, route: str) -> bool:
+    # A gradient function is not given beta, so without gamma it may assume there is neither.
+    no_beta = call.beta is None or (route == call.op and call.gamma is None)
+    return {"dgamma": call.gamma is None, "dbeta": no_beta}.get(name, False)
+
+
+def _wrong_form(name: str, value: Array, call: Call) -> Verdict | None:
+    like_x = name in ("y", "dx")
+    shape = call.shape if like_x else () if call.reduction else (call.width,)
+    is_envelope = like_x and call.tiles > 1 and value.shape == (2, *call.x.shape)
+    if value.shape != shape and not is_envelope:
+        return _failure("wrong shape", f"{name} has shape {list(value.shape)}, not {list(shape)}")
+    if like_x and value.dtype != call.x.dtype:
+        return _failure("wrong dtype", f"{name} is {value.dtype}, but x is {call.x.dtype}")
+    if call.reduction and is_float(call.x.dtype) and _digits(value) < _digits(call.x):
+        return _failure("wrong dtype", f"{value.dtype} is less precise than x, {call.x.dtype}")
+    return None
+
+
+def _digits(array: Array) -> float:
+    return ml_dtypes.finfo(array.dtype).nmant if is_float(array.dtype) else np.inf
+
+
+def _bits_differ(
+    call: Call, outputs: Outputs, earlier: Sequence[tuple[Call, Outputs]]
+) -> Verdict | None:
+    """At strict, equal calls give equal bits, and so do equal rows in different batches."""
+    for other, before in earlier:
+        if _settings(call) != _settings(other):
+            continue
+        identical = all(same_bits(a, other.arrays[name]) for name, a in call.arrays.items())
+        if identical:
+            pairs: Any = ...
+        elif call.reduction or not (pairs := _equal_rows(call, other)):
+            continue
+        for name, value in outputs.items():
+            old = before.get(name)
+            if value is None or old is None or not (identical or name in ("y", "dx")):
+                continue
+            if not identical:
+                value, old = (
+                    matrix.reshape(-1, call.width)[list(rows)]
+                    for matrix, rows in zip((value, old), zip(*pairs, strict=True), strict=True)
+                )
+            if not _same_numbers(value, old):
+                if call.other_threads != other.other_threads:
+                    change = "with the thread count"
+                else:
+                    change = "between runs" if identical else "with the batch"
+                return _failure(f"bits change {change}", f"the bits of {name} change {change}")
+    return None
+
+
+def _same_numbers(a: Array, b: Array) -> bool:
+    """Like same_bits, but one NaN is as good as another."""
+    with np.errstate(invalid="ignore"):
+        both_nan = (a != a) & (b != b)
+    return same_bits(a[~both_nan], b[~both_nan])
+
+
+def _settings(call: Call) -> tuple[Any, ...]:
+    parameters = [None if p is None else (p.dtype, p.tobytes()) for p in (call.gamma, call.beta)]
+    options = (call.op, call.epsilon, call.reduction, call.abs, call.tiles, dict(call.layouts))
+    return (*options, call.x.dtype, call.width, *parameters)
+
+
+def _equal_rows(call: Call, other: Call) -> list[tuple[int, int]]:
+    def keys(c: Call) -> list[bytes]:
+        inputs = [a.reshape(-1, c.width) for a in (c.x, c.dy) if a is not None]
+        return [row.tobytes() for row in np.hstack(inputs)]
+
+    positions = {key: row for row, key in enumerate(keys(other))}
+    return [(row, positions[key]) for row, key in enumerate(keys(call)) if key in positions]

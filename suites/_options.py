@@ -1,0 +1,73 @@
+"""The plugin's options, read and checked once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from normcheck.suites import _case_file, _user_inputs
+from normcheck.suites._expected_failures import Entry, read_entries
+from normcheck.suites._settings import Settings
+
+
+def add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("normcheck").addoption
+    add("--candidate", action="append", default=[], help="a built-in name, file or dotted name")
+    add("--level", choices=("standard", "strict"), help="default: standard")
+    add("--profile", choices=("quick", "full"), default="quick")
+    add("--device", choices=("cpu", "gpu"), default="cpu")
+    add("--inputs", action="append", default=[], type=Path, help="an .npz file of your own tensors")
+    add("--replay", type=Path, help="run only this saved case")
+    add("--expect-failures", type=Path, help="a file of glob patterns on case ids")
+    add("--seed", type=int, default=0)
+    add("--call-timeout", type=float, default=60.0, help="seconds for one call of a candidate")
+    add("--out", type=Path, default=Path("normcheck-report"), help="the folder for the report")
+    add("--no-report", action="store_true", help="write no files, and shrink no failures")
+    add("--shape", action="append", default=[], help="benchmarks only: ROWSxWIDTH")
+    add("--dtype", action="append", default=[], help="benchmarks only")
+
+
+@dataclass(frozen=True)
+class Options:
+    candidates: list[str]
+    settings: Settings
+    device: str
+    timeout: float
+    out: Path | None
+    expected_failures: list[Entry]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Options":
+        """Raises InputError."""
+        given = config.option
+        saved_level = _case_file.load(given.replay).level if given.replay else None
+        level = given.level or saved_level or "standard"
+        notes = [
+            f"{path}: these keys are not used: {', '.join(ignored)}"
+            for path in given.inputs
+            if (ignored := _user_inputs.load(path).ignored)
+        ]
+        return cls(
+            candidates=list(dict.fromkeys(given.candidate)) or ["fused"],
+            settings=Settings(level, given.profile, given.seed, tuple(given.inputs), given.replay),
+            device=given.device,
+            timeout=given.call_timeout,
+            out=None if given.no_report else given.out,
+            expected_failures=read_entries(given.expect_failures),
+            notes=notes,
+        )
+
+    def entries_matching(self, candidate: str, case_id: str) -> list[Entry]:
+        return [entry for entry in self.expected_failures if entry.matches(candidate, case_id)]
+
+    def notes_on_entries(self, rows: list[dict[str, Any]]) -> list[str]:
+        """Entries that expect nothing any more would hide the next real failure."""
+        notes = []
+        for entry in self.expected_failures:
+            statuses = {r["status"] for r in rows if entry.matches(r["candidate"], r["case"])}
+            if "expected failure" not in statuses:
+                what = "matches no case that fails" if statuses else "matches nothing"
+                notes.append(f"expected failures, line {entry.line}: {entry.pattern} {what}")
+        return notes

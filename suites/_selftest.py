@@ -1,0 +1,86 @@
+"""Judges the kernels of the catalogue with the real suite, each run in a process of its own."""
+
+import multiprocessing
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from normcheck.suites import _machine
+from normcheck.suites._pytest_run import run_suite
+from normcheck.suites.catalogue import KERNELS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kernel: str
+    is_right: bool
+    """Whether the judge's verdict is the one that the kernel deserves."""
+    evidence: str
+
+
+def selftest(kernels: list[str], profile: str, seed: int) -> Iterator[Outcome]:
+    """Yields the outcomes of the faulty kernels as they come, then those of the sound ones."""
+    flags = [f"--profile={profile}", f"--seed={seed}", "--no-report"]
+    sound = [name for name in kernels if KERNELS[name].is_sound]
+    # Sound kernels run every case, so they go together and share its gold; op by op, to spread.
+    selections = ("layer_norm_grad/", "rms_norm_grad/", ":layer_norm/", ":rms_norm/", ":reduce/")
+    jobs = [(sound, [*flags, f"-k={selection}"]) for selection in selections if sound]
+    jobs += [
+        ([name], [*flags, "-x", f"--level={KERNELS[name].level}"])
+        for name in kernels
+        if name not in sound
+    ]
+
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        [__name__, "hypothesis.extra.numpy", "normcheck.suites._session"]
+    )
+    sound_rows: list[dict[str, Any]] = []
+    with context.Pool(_machine.cores(), maxtasksperchild=1) as pool:
+        for (names, _), rows in zip(jobs, pool.imap(_rows, jobs), strict=True):
+            if names is sound:
+                sound_rows += rows
+            else:
+                yield _outcome(names[0], rows)
+    yield from (_outcome(name, sound_rows) for name in sound)
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.rows = session.config.pluginmanager.get_plugin("normcheck-recorder").rows  # type: ignore[union-attr]
+
+
+def _rows(job: tuple[list[str], list[str]]) -> list[dict[str, Any]]:
+    names, flags = job
+    collector = _Collector()
+    code, output = run_suite(
+        "conformance", [*(f"--candidate={n}" for n in names), *flags], [collector]
+    )
+    if code not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
+        return [{"candidate": n, "status": "error", "case": "", "message": output} for n in names]
+    return collector.rows
+
+
+def _outcome(name: str, rows: list[dict[str, Any]]) -> Outcome:
+    own = [row for row in rows if row["candidate"] == name]
+    is_sound = KERNELS[name].is_sound
+    for row in own:
+        if row["status"] == "error":
+            return Outcome(name, False, f"ERROR in {row['case']}: {row['message']}")
+    for row in own:
+        if row["status"] == "failed" and is_sound:
+            return Outcome(name, False, f"FALSE ALARM in {row['case']}: {row['message']}")
+        if row["status"] == "failed":
+            return Outcome(
+                name, True, f"caught by {row['check']}: {row['symptom']} in {row['case']}"
+            )
+    passed = [row for row in own if row["status"] == "passed"]
+    if not is_sound or not passed:
+        return Outcome(name, False, f"{'NOT JUDGED' if is_sound else 'MISSED'} in {len(own)} cases")
+    worst = max(row["error_over_bound"] or 0 for row in passed)
+    return Outcome(name, True, f"passes {len(passed)} cases; worst error/bound {worst:.2f}")

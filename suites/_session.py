@@ -1,0 +1,200 @@
+"""The part of the plugin that makes conformance cases into tests, in every worker."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Generator, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from normcheck.suites import _machine
+from normcheck.suites._call import shape_text
+from normcheck.suites._deaths import Deaths
+from normcheck.suites._examiner import Dossier, Examiner
+from normcheck.suites._host.candidate import CandidateError
+from normcheck.suites._options import Options
+from normcheck.suites._process import Description, Launch
+from normcheck.suites._recorder import ROW, Recorder
+from normcheck.suites._settings import InputError, Recipe
+from normcheck.suites._subject import Subject
+
+_EXAMINER = pytest.StashKey[Examiner]()
+
+
+class Session:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._options = options
+        self._dossiers: dict[str, Dossier] = {}
+        self._recipes: dict[Any, list[Recipe]] = {}
+        self._worker: dict[str, Any] | None = getattr(config, "workerinput", None)
+        if self._worker:
+            self._shared = self._worker["normcheck"]
+            gpus = self._shared["gpus"] or [None]
+            gpu = gpus[int(self._worker["workerid"].removeprefix("gw")) % len(gpus)]
+            for spec, description in self._shared["descriptions"].items():
+                self._open(spec, gpu, Description(**description))
+        else:
+            self._lead(config)
+
+    def _lead(self, config: pytest.Config) -> None:
+        """Loads each candidate once before any worker starts, to refuse early and build once."""
+        options = self._options
+        gpus = _machine.gpus() if options.device == "gpu" else []
+        if options.device == "gpu" and not gpus:
+            raise InputError("--device gpu was given, but no GPU was found")
+        recorder = Recorder(config, options)
+        config.pluginmanager.register(recorder, "normcheck-recorder")
+        try:
+            for spec in options.candidates:
+                subject = self._open(spec, gpus[0] if gpus else None, None)
+                recorder.descriptions[spec] = subject.description
+                if getattr(config.option, "numprocesses", None):
+                    subject.close()
+        except (CandidateError, KeyboardInterrupt) as error:
+            self._close()
+            problem = str(error) or "interrupted"
+            recorder.finish(problem)  # So that an earlier run's report does not stand for this one.
+            raise CandidateError(problem) from None
+        self._shared = {
+            "gpus": gpus,
+            "scratch": tempfile.mkdtemp(prefix="normcheck-"),
+            "descriptions": {spec: asdict(d) for spec, d in recorder.descriptions.items()},
+        }
+
+    def _open(self, spec: str, gpu: str | None, description: Description | None) -> Subject:
+        options = self._options
+        subject = Subject(Launch(spec, options.device, options.timeout, gpu), description)
+        self._dossiers[spec] = Dossier(subject, Deaths(options.timeout))
+        return subject
+
+    def _close(self) -> None:
+        for dossier in self._dossiers.values():
+            dossier.subject.close()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["normcheck"] = self._shared
+
+    def pytest_unconfigure(self) -> None:
+        self._close()
+        if not self._worker:
+            shutil.rmtree(self._shared["scratch"], ignore_errors=True)
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        marker = metafunc.definition.get_closest_marker("cases")
+        if marker is None:
+            return
+        check, *grids = marker.args
+        settings = self._options.settings
+        cases = [
+            (spec, recipe)
+            for grid in (grids if (check == "replay") == bool(settings.replay) else [])
+            for recipe in self._recipes_of(grid)
+            for spec, dossier in self._dossiers.items()
+            if recipe.op in dossier.subject.description.routes
+            and dossier.subject.description.can_express(recipe.layout)
+        ]
+        ids = [f"{spec}:{recipe.case_id(check)}" for spec, recipe in cases]
+        metafunc.parametrize(("candidate", "recipe"), cases, ids=ids, indirect=["candidate"])
+
+    def _recipes_of(self, grid: Any) -> list[Recipe]:
+        if grid not in self._recipes:
+            settings = self._options.settings
+            self._recipes[grid] = [replace(r, seed=settings.seed) for r in grid(settings)]
+        return self._recipes[grid]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        # A test without cases is collected with a placeholder, and is nothing to report.
+        items[:] = [i for i in items if _recipe(i) or not i.get_closest_marker("cases")]
+        items.sort(key=_cost)
+        for item in items:
+            if (row := _identity(item)) and self._options.entries_matching(
+                row["candidate"], row["case"]
+            ):
+                item.add_marker(pytest.mark.xfail(raises=(pytest.fail.Exception, AssertionError)))
+
+    @pytest.fixture
+    def candidate(self, request: pytest.FixtureRequest, recipe: Recipe) -> Iterator[Examiner]:
+        options, item = self._options, request.node
+        item.stash[_EXAMINER] = Examiner(
+            self._dossiers[request.param],
+            options.settings,
+            recipe,
+            check=item.get_closest_marker("cases").args[0],
+            expected_to_fail=item.get_closest_marker("xfail") is not None,
+            case_folder=options.out and options.out / "cases",
+            scratch=Path(self._shared["scratch"]),
+        )
+        yield item.stash[_EXAMINER]
+        del item.stash[_EXAMINER]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        row = _identity(item)
+        if row and (report.when == "call" or (report.when == "setup" and not report.passed)):
+            examiner = item.stash.get(_EXAMINER, None)
+            row |= examiner.row() if examiner else {"status": "passed"}
+            error = call.excinfo
+            if error and not (
+                examiner and error.errisinstance((pytest.fail.Exception, pytest.skip.Exception))
+            ):
+                # An exception of our own says nothing of the candidate.
+                status = (
+                    "not run"
+                    if error.errisinstance(pytest.skip.Exception)
+                    else "error"
+                    if examiner
+                    else "failed"
+                )
+                row |= {
+                    "status": status,
+                    "symptom": "wrong behaviour",
+                    "message": report.longreprtext[-1500:],
+                }
+            if row["status"] == "failed" and hasattr(report, "wasxfail"):
+                row["status"] = "expected failure"
+            report.user_properties.append((ROW, row | {"seconds": report.duration}))
+        return report
+
+
+def _recipe(item: pytest.Item) -> Recipe | None:
+    recipe = item.callspec.params.get("recipe") if hasattr(item, "callspec") else None
+    return recipe if isinstance(recipe, Recipe) else None
+
+
+def _cost(item: pytest.Item) -> int:
+    """Small cases run first: their failures come sooner, and are easier to read."""
+    recipe = _recipe(item)
+    if recipe is None:
+        return 0  # Side by side, so that one worker alone imports TensorFlow for them.
+    # The very smallest are the least typical, and would give poor first examples.
+    return (
+        1000
+        if recipe.shape is None
+        else max(math.prod(recipe.shape), 1)
+        + 400 * (min(recipe.shape or (0,)) == 0 or recipe.shape[-1] == 1)
+    )
+
+
+def _identity(item: Any) -> dict[str, Any]:
+    if recipe := _recipe(item):
+        check = item.get_closest_marker("cases").args[0]
+        return {
+            "candidate": item.callspec.params["candidate"],
+            "case": recipe.case_id(check),
+            "op": recipe.op,
+            "check": check,
+            "dtype": recipe.dtype,
+            "shape": "any" if recipe.shape is None else shape_text(recipe.shape),
+        }
+    if marker := item.get_closest_marker("api"):
+        case = f"api/{marker.args[0]}/{item.name.removeprefix('test_')}"
+        return {"candidate": "fused", "case": case, "op": "api", "check": marker.args[0]}
+    return {}

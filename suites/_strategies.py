@@ -1,0 +1,92 @@
+"""Hypothesis strategies for calls that lie within a level's domain."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from normcheck.reference import _dtypes
+from normcheck.reference._dtypes import FLOATS, Array
+from normcheck.suites import _norm_data, _norm_grid, _reduction_grid
+from normcheck.suites._call import Call
+from normcheck.suites._ops import NORM_OPS, OPS
+from normcheck.suites._settings import Recipe, Settings
+
+_TINY_SHAPES = [(5, 2), (1, 3), (1, 4), (2, 5)]
+_EPSILONS = st.sampled_from([1e-5, 1e-6, 1e-12, 1e-3, 0.0])
+_GENERATORS = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+def norms(settings: Settings) -> Iterator[Recipe]:
+    return (Recipe(op.name, dtype, None, "") for op, dtype in product(NORM_OPS, FLOATS))
+
+
+def reductions(settings: Settings) -> Iterator[Recipe]:
+    return (Recipe("reduce", dtype, None, "") for dtype in FLOATS)
+
+
+def _numbers(
+    shape: tuple[int, ...], dtype: str, least: float, most: float
+) -> st.SearchStrategy[Array]:
+    """Zeros, and values of either sign whose size lies between `least` and `most`."""
+    least = max(least, _dtypes.smallest_normal(FLOATS[dtype]))
+    most = min(most, _dtypes.largest(FLOATS[dtype]))
+    elements = st.floats(-most, most) | st.integers(-9, 9).map(float)
+    return arrays(np.float64, shape, elements=elements).map(
+        lambda values: np.where(np.abs(values) < least, 0, values).astype(FLOATS[dtype])
+    )
+
+
+def _x(shape: tuple[int, ...], dtype: str, settings: Settings) -> st.SearchStrategy[Array]:
+    return _numbers(shape, dtype, *((0, np.inf) if settings.strict else (1e-10, 1e11)))
+
+
+def _tiny_shapes(settings: Settings) -> st.SearchStrategy[Any]:
+    if settings.full:
+        return st.tuples(st.integers(1, 4), st.integers(1, 20))
+    return st.sampled_from(_TINY_SHAPES)
+
+
+@st.composite
+def norm_of_any_numbers(draw: st.DrawFn, recipe: Recipe, settings: Settings) -> Call:
+    op, dtype, shape = OPS[recipe.op], recipe.dtype, draw(_tiny_shapes(settings))
+    # Only x is drawn number by number: the rest must keep to a scale, and is costly to draw.
+    call = _norm_data.norm_call(draw(_GENERATORS), op.name, dtype, shape, epsilon=draw(_EPSILONS))
+    return call.but(x=draw(_x(shape, dtype, settings)), noise=False)
+
+
+@st.composite
+def norm_of_any_settings(draw: st.DrawFn, recipe: Recipe, settings: Settings) -> Call:
+    shapes: st.SearchStrategy[Any] = st.sampled_from(_norm_grid.NARROW + _norm_grid.RANKS)
+    if settings.full:
+        leading = st.lists(st.integers(1, 7), max_size=3)
+        shapes |= st.builds(lambda a, b: (*a, b), leading, st.integers(1, 3000))
+    kinds = ["noise", "mixed", *_norm_data.STANDARD_KINDS]
+    kinds += list(_norm_data.STRICT_KINDS) if settings.strict else []
+    wide = ["float32"] if FLOATS[recipe.dtype].itemsize == 2 else []
+    return _norm_data.norm_call(
+        draw(_GENERATORS),
+        recipe.op,
+        recipe.dtype,
+        draw(shapes),
+        draw(st.sampled_from(kinds)),
+        param_dtype=draw(st.sampled_from([recipe.dtype, *wide])),
+        gamma=draw(st.sampled_from(["noise", None, "some-zero", "ones", "30"])),
+        beta=draw(st.sampled_from(["noise", None, "zeros", "30"])),
+        dy=draw(st.sampled_from(["noise", "aligned", "some-zero", "all-1", "0.01"])),
+        epsilon=draw(_EPSILONS),
+    )
+
+
+@st.composite
+def reduction_of_any_numbers(draw: st.DrawFn, recipe: Recipe, settings: Settings) -> Call:
+    shape = draw(_tiny_shapes(settings)) if settings.full else (2, 5)
+    return Call(
+        "reduce",
+        draw(_x(shape, recipe.dtype, settings)),
+        reduction=draw(st.sampled_from(_reduction_grid.NAMES)),
+        abs=draw(st.booleans()),
+    )

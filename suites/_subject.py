@@ -1,0 +1,118 @@
+"""A candidate under test: its processes, its deadlines, and what it has been asked so far."""
+
+import time
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from normcheck.reference._dtypes import FLOATS
+from normcheck.suites import _machine
+from normcheck.suites._call import Call
+from normcheck.suites._host.candidate import AUTODIFF, CandidateError
+from normcheck.suites._ops import OPS
+from normcheck.suites._process import Description, DiedError, Launch, Process
+
+_MOST_HISTORY_BYTES = 2**26
+
+
+class Subject:
+    def __init__(self, launch: Launch, description: Description | None = None) -> None:
+        self.launch = launch
+        self._main = Process(launch)
+        self._other = Process(replace(launch, threads=1 if _machine.cores() > 1 else 3))
+        self._compiled: dict[Process, set[Any]] = {self._main: set(), self._other: set()}
+        self._slowest_first_call = 0.0
+        self._has_hung = False
+        self.history: deque[Call] = deque()
+        """The latest calls that the main process has seen."""
+        self._history_bytes = 0
+        self.description = description or self._described()
+
+    def fresh(self) -> "Subject":
+        """The same candidate, in processes that have not been called yet."""
+        return Subject(self.launch, self.description)
+
+    def call(self, call: Call, route: str, first: bool = True, last: bool = True) -> dict[str, Any]:
+        """The reply of _host/runner.py. Raises DiedError."""
+        process = self._other if call.other_threads else self._main
+        if not process.running:
+            self._start(process)
+        if process is self._main:
+            self._remember(call)
+        compiled = self._compiled[process]
+        signature = (
+            *(call.op, call.epsilon, call.reduction, call.abs, call.tiles),
+            *((n, a.shape, a.dtype, call.layouts.get(n)) for n, a in call.arrays.items()),
+        )
+        # A kernel may build itself at its first call, and compile again for each new signature.
+        seconds = self.launch.timeout * (1 + call.x.size * call.tiles // 2**28)
+        if call.op not in compiled and not self._has_hung:
+            seconds *= 10
+        elif signature not in compiled:
+            seconds = 3 * seconds + 2 * self._slowest_first_call
+        start = time.monotonic()
+        request = {"call": call.to_dict(), "route": route, "first": first, "last": last}
+        try:
+            reply = process.ask(request, seconds, watch_memory=call.tiles > 1)
+        except DiedError as error:
+            self._has_hung |= error.kind == "hang"
+            raise
+        if "declined" not in reply:
+            if signature not in compiled and call.tiles == 1:
+                self._slowest_first_call = max(self._slowest_first_call, time.monotonic() - start)
+            compiled.update((call.op, signature))
+        return reply
+
+    def restart(self) -> None:
+        self._main.stop()
+
+    def close(self) -> None:
+        self._main.stop()
+        self._other.stop()
+
+    def _start(self, process: Process) -> None:
+        self._compiled[process].clear()
+        if process is self._main:
+            self.history.clear()
+            self._history_bytes = 0
+        try:
+            process.start()
+        except CandidateError as error:
+            raise DiedError("crash", "could not be started again", str(error)) from None
+
+    def _remember(self, call: Call) -> None:
+        self.history.append(call.but())  # A copy, which does not keep the gold alive.
+        self._history_bytes += _bytes(call)
+        while self._history_bytes > _MOST_HISTORY_BYTES:
+            self._history_bytes -= _bytes(self.history.popleft())
+
+    def _described(self) -> Description:
+        self.description = self._main.start(relay_progress=True)
+        routes = {
+            op: routes
+            for op, routes in self.description.routes.items()
+            if routes != [AUTODIFF] or self._has_gradient(op)
+        }
+        return replace(self.description, routes=routes)
+
+    def _has_gradient(self, op: str) -> bool:
+        """A kernel for inference has none. One that loses it only on some inputs is at fault."""
+        random, tried = np.random.default_rng(0), False
+        for dtype in FLOATS.values():
+            for shape in ((16, 8), (16, 768), (4, 4096)):
+                x, dy = random.standard_normal((2, *shape)).astype(dtype)
+                call = Call(op, x, x[0], x[1] if OPS[op].centres else None, dy, 1e-5)
+                try:
+                    reply = self.call(call, AUTODIFF)
+                except DiedError:
+                    return True  # The run will pin this on a case.
+                if "declined" not in reply and "not_differentiable" not in reply:
+                    return True
+                tried |= "not_differentiable" in reply
+        return not tried
+
+
+def _bytes(call: Call) -> int:
+    return 2**12 + sum(array.nbytes for array in call.arrays.values())

@@ -1,0 +1,13 @@
+"""Kernels whose verdict is known, to test the judge. Run one as `faulty:NAME` or `sound:NAME`."""
+
+from normcheck.suites.catalogue import (  # noqa: F401  Each registers its kernels.
+    _gradient_faults,
+    _memory_faults,
+    _reduction_kernels,
+    _sound_norms,
+    _state_faults,
+    _value_faults,
+)
+from normcheck.suites.catalogue._entry import KERNELS
+
+__all__ = ["KERNELS"]

@@ -1,0 +1,49 @@
+"""Registers a class as a kernel of the catalogue."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+
+C = TypeVar("C", bound=type)
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: type
+    functions: tuple[str, ...]
+    is_sound: bool
+    level: str
+
+    def as_module(self) -> Any:
+        kernel = self.kind()
+        np.seterr(all="ignore")
+        return SimpleNamespace(
+            OVERWRITES=getattr(kernel, "OVERWRITES", ()),
+            **{name: getattr(kernel, name) for name in self.functions},
+        )
+
+
+KERNELS: dict[str, Entry] = {}
+
+
+def faulty(*functions: str, level: str = "standard") -> Callable[[C], C]:
+    """A kernel that provides `functions`, and must fail at `level`."""
+    return _registering("faulty", functions, level)
+
+
+def sound(*functions: str, level: str = "standard") -> Callable[[C], C]:
+    """A kernel that provides `functions`, and must pass at `level`."""
+    return _registering("sound", functions, level)
+
+
+def _registering(prefix: str, functions: tuple[str, ...], level: str) -> Callable[[C], C]:
+    def register(kind: C) -> C:
+        name = re.sub(r"(?<=.)(?=[A-Z])", "-", kind.__name__).lower()
+        KERNELS[f"{prefix}:{name}"] = Entry(kind, functions, prefix == "sound", level)
+        return kind
+
+    return register

@@ -1,0 +1,26 @@
+"""At strict, the bits depend on neither the process, the thread count nor the batch."""
+
+import pytest
+
+from normcheck.suites import _norm_grid, _reduction_grid
+
+cases = pytest.mark.cases
+
+
+def at_strict(grid):
+    return lambda settings: grid(settings) if settings.strict else ()
+
+
+@cases("threads", at_strict(_norm_grid.all_paths), at_strict(_reduction_grid.all_paths))
+def test_another_process_with_other_threads_gives_the_same_bits(candidate, recipe):
+    candidate.check(recipe.call(), recipe.call().but(other_threads=True))
+
+
+@cases("batches", at_strict(_norm_grid.all_paths))
+def test_a_row_does_not_depend_on_its_neighbours(candidate, recipe):
+    call = recipe.call()
+
+    def only(rows):
+        return call.but(x=call.x[rows], dy=None if call.dy is None else call.dy[rows])
+
+    candidate.check(call, only(slice(-1, None)), only(slice(1, None)), only(slice(None, None, -1)))

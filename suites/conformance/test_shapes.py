@@ -1,0 +1,30 @@
+"""Any rank, size and memory layout is taken, and a parameter of the wrong size is refused."""
+
+import pytest
+
+from normcheck.suites import _norm_grid, _reduction_grid
+
+cases = pytest.mark.cases
+
+
+@cases("shapes", _norm_grid.ranks, _reduction_grid.empty)
+def test_any_rank_is_taken_and_so_is_empty_input(candidate, recipe):
+    candidate.check(recipe.call())
+
+
+@cases("layouts", _norm_grid.layouts, _reduction_grid.layouts)
+def test_a_strided_or_misaligned_view_is_as_good_as_a_copy(candidate, recipe):
+    candidate.check(recipe.call())
+
+
+@cases("huge", _norm_grid.huge)
+def test_no_index_or_offset_wraps(candidate, recipe):
+    candidate.check(recipe.call())
+
+
+@cases("short-parameters", _norm_grid.small)
+def test_a_short_parameter_raises_instead_of_being_read_past_its_end(candidate, recipe):
+    call = recipe.call()
+    candidate.check(call.but(gamma=call.gamma[:2]))
+    if call.beta is not None and call.dy is None:
+        candidate.check(call.but(beta=call.beta[:2]))
