@@ -28,8 +28,12 @@ def text(section: Section) -> str:
     return printable("\n".join([*lines, "", f"{section.title}: {section.verdict}"]))
 
 
+def _cells(frame: pd.DataFrame) -> list[list[str]]:
+    return [list(map(str, row)) for row in [list(frame.columns), *frame.to_numpy(object).tolist()]]
+
+
 def _aligned(frame: pd.DataFrame) -> str:
-    cells = [list(map(str, row)) for row in (frame.columns, *frame.itertuples(index=False))]
+    cells = _cells(frame)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -50,8 +54,7 @@ def markdown(sections: list[Section]) -> str:
         ]
         for table in section.tables:
             if not table.detail and len(table.frame):
-                rows = [table.frame.columns, *table.frame.itertuples(index=False)]
-                cells = ["| " + " | ".join(map(_inline, row)) + " |" for row in rows]
+                cells = ["| " + " | ".join(map(_inline, row)) + " |" for row in _cells(table.frame)]
                 rule = "|" + " --- |" * len(table.frame.columns)
                 lines += [f"**{table.title}**", ""] * bool(table.title)
                 lines += [cells[0], rule, *cells[1:], ""]

@@ -1,6 +1,7 @@
 """Finds what a group of failures has in common that the passing cases do not."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -74,7 +75,7 @@ def _traits(cases: pd.DataFrame, failed: pd.DataFrame) -> Iterator[tuple[str, "p
         yield f"more than {below.max():.0f} rows", rows > below.max()
 
 
-def _grows_with_offset(cases: pd.DataFrame, is_failure: "pd.Series[bool] | object") -> bool:
+def _grows_with_offset(cases: pd.DataFrame, is_failure: Any) -> bool:
     sweep = cases.assign(failed=is_failure)
     sweep = sweep[(sweep["check"] == "offsets") & sweep["offset"].notna()]
     for _, ladder in sweep.groupby(["dtype", "shape"]):

@@ -57,7 +57,7 @@ def _label(name: object) -> str:
 
 
 def _svg(figure: Any, panels: list[Any]) -> bytes:
-    entries = {}
+    entries: dict[str, Any] = {}
     for panel in panels:
         panel.grid(alpha=0.25)
         panel.minorticks_off()

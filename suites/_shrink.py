@@ -15,8 +15,8 @@ Fails = Callable[[Calls], bool]
 
 def shrink(calls: Calls, fails: Fails) -> Calls:
     calls = fewer_calls(calls, fails)
-    for step in (_without_layouts, _as_matrix):
-        calls = _apply(step, calls, fails)
+    calls = _apply(_without_layouts, calls, fails)
+    calls = _apply(_as_matrix, calls, fails)
     for axis in (0, 1, 0):
         calls = _shortest(calls, axis, fails)
     for step in (_without("beta"), _without("gamma"), _ones("dy"), _rounded(1), _rounded(3)):

@@ -50,7 +50,7 @@ class AlignmentAssumed(Norm):
     def load(self, x: Array) -> Array:
         if x.flags.c_contiguous and x.size and x.shape[-1] % 8 == 0:
             start = (ctypes.c_char * x.nbytes).from_address(x.ctypes.data & ~15)
-            x = np.frombuffer(start, x.dtype).reshape(x.shape)
+            x = np.frombuffer(memoryview(start), x.dtype).reshape(x.shape)
         return super().load(x)
 
 
