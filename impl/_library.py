@@ -29,6 +29,13 @@ def load() -> None:
         _warn_once(_lacking_gpu_kernels())
 
 
+def require_native_ops() -> None:
+    """As load(), but also raises if there is a GPU that the ops have no kernels for."""
+    loaded_ops()
+    if _why_no_gpu_kernels and _sees_gpu():
+        raise BuildError(f"the native ops have no GPU kernels: {_why_no_gpu_kernels}")
+
+
 def loaded_ops() -> Any:
     global _ops, _failure
     with _lock:

@@ -3,10 +3,10 @@
 import argparse
 import os
 import platform
-import shutil
 from collections.abc import Callable
 
 import normcheck
+from normcheck.impl import _cuda_toolchain
 from normcheck.impl._cache import cache_folder
 from normcheck.impl._toolchain import BuildError, find_compiler
 from normcheck.suites import _machine
@@ -40,7 +40,12 @@ def _tensorflow() -> str:
 
 
 def _cuda() -> str:
-    return f"{len(_machine.gpus()) or 'no'} GPUs; nvcc: {shutil.which('nvcc') or 'not found'}"
+    gpus = len(_machine.gpus())
+    if not gpus and not _cuda_toolchain.chosen_architectures():
+        return f"no GPUs; nvcc: {', '.join(_cuda_toolchain.installed_nvccs()) or 'not found'}"
+    nvcc = _cuda_toolchain.find_nvcc()
+    targets = ", ".join(f"sm_{n}" for n in nvcc.architectures)
+    return f"{gpus or 'no'} GPUs; nvcc: {nvcc.path} ({nvcc.version}), for {targets}"
 
 
 def _cache() -> str:

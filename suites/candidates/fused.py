@@ -1,11 +1,12 @@
 """Our native ops, called eagerly. The gradients come from TensorFlow's autodiff."""
 
 from normcheck import impl
+from normcheck.impl._library import require_native_ops
 
 FRAMEWORK = "tensorflow"
-DEVICES = ("cpu",)
 
-impl.load()  # Raises where the functions would fall back, so that plain ops are never judged.
+# Raises where the functions would fall back, so that plain ops are never judged.
+require_native_ops()
 
 layer_norm = impl.layer_norm
 rms_norm = impl.rms_norm

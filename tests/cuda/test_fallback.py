@@ -25,6 +25,10 @@ with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     found = {"cpu": native_ops("CPU:0"), "early": len(caught), "gpu": native_ops("GPU:0")}
     impl.load()
+try:
+    import normcheck.suites.candidates.fused
+except impl.BuildError as error:
+    found["refusal"] = str(error)
 print(json.dumps(found | {"warnings": [str(warning.message) for warning in caught]}))
 """
 
@@ -47,4 +51,5 @@ def test_plain_ops_stand_in_on_the_gpu_only(tmp_path, reason):
     (warning,) = found.pop("warnings")
     assert "no GPU kernels" in warning
     assert reason in warning
+    assert reason in found.pop("refusal"), "plain ops must not be judged as the candidate fused"
     assert found == {"cpu": 3, "early": 0, "gpu": 0}
