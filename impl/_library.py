@@ -25,14 +25,14 @@ def load() -> None:
     """
     loaded_ops()
     # A saved model holds the ops themselves, so nothing can stand in for them there.
-    if _why_no_gpu_kernels and _sees_gpu():
+    if _has_gpu_without_kernels():
         _warn_once(_lacking_gpu_kernels())
 
 
 def require_native_ops() -> None:
     """As load(), but also raises if there is a GPU that the ops have no kernels for."""
     loaded_ops()
-    if _why_no_gpu_kernels and _sees_gpu():
+    if _has_gpu_without_kernels():
         raise BuildError(f"the native ops have no GPU kernels: {_why_no_gpu_kernels}")
 
 
@@ -77,6 +77,11 @@ def _load_library() -> Any:
         return tf.load_op_library(str(path))
     except tf.errors.OpError as error:
         raise BuildError(f"TensorFlow cannot load {path}: {error.message}") from None
+
+
+def _has_gpu_without_kernels() -> bool:
+    # Not cached: after load(), and until its first op, a program may still hide its GPUs.
+    return bool(_why_no_gpu_kernels and tf.config.get_visible_devices("GPU"))
 
 
 def _lacking_gpu_kernels() -> str:
