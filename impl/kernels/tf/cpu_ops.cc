@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "tf/norm_op.h"
+#include "tf/reduce_op.h"
 #include "tf/thread_pool.h"
 
 namespace normcheck {
@@ -41,40 +42,26 @@ struct Cpu {
     cpu::NormBackward(norm, buffers, scratch, OnThreadPool<Mode>(context));
     return absl::OkStatus();
   }
-};
 
-template <bool kAll>
-class ReduceOp : public tf::OpKernel {
- public:
-  explicit ReduceOp(tf::OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, attributes_.Read(context, kAll));
-  }
-
-  void Compute(tf::OpKernelContext* context) override {
-    using Mode = tf::port::ScopedDontFlushDenormal;
-    Mode mode;
-    const tf::Tensor& x = context->input(0);
-    const Summary summary =
-        cpu::Reduce(x.data(), KernelDType(x.dtype()), x.NumElements(), attributes_.abs,
-                    attributes_.wanted, OnThreadPool<Mode>(context));
-    for (int k = 0; k < context->num_outputs(); ++k) {
-      tf::Tensor* output;
-      OP_REQUIRES_OK(context, context->allocate_output(k, {}, &output));
-      if (k >= kReductionCount) {
-        output->scalar<int64_t>()() = k == kReductionCount ? summary.nan_count : summary.inf_count;
-        continue;
-      }
-      const double value = summary.values[kAll ? k : attributes_.wanted];
-      if (attributes_.result_dtype == tf::DT_FLOAT) {
-        output->scalar<float>()() = static_cast<float>(value);
+  static absl::Status Reduce(tf::OpKernelContext* context, const tf::Tensor& x,
+                             const ReduceAttributes& attributes, const ReduceOutputs& outputs) {
+    using Exact = tf::port::ScopedDontFlushDenormal;
+    Exact mode;
+    const Summary summary = cpu::Reduce(x.data(), KernelDType(x.dtype()), x.NumElements(),
+                                        attributes.abs, attributes.wanted,
+                                        OnThreadPool<Exact>(context));
+    for (int k = 0; k < kReductionCount; ++k) {
+      if (!outputs.values[k]) continue;
+      if (attributes.result_dtype == tf::DT_FLOAT) {
+        *static_cast<float*>(outputs.values[k]) = static_cast<float>(summary.values[k]);
       } else {
-        output->scalar<double>()() = value;
+        *static_cast<double*>(outputs.values[k]) = summary.values[k];
       }
     }
+    if (outputs.counts[0]) *outputs.counts[0] = summary.nan_count;
+    if (outputs.counts[1]) *outputs.counts[1] = summary.inf_count;
+    return absl::OkStatus();
   }
-
- private:
-  ReduceAttributes attributes_;
 };
 
 #define REGISTER(name, ...) REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_CPU), __VA_ARGS__)
@@ -82,8 +69,8 @@ REGISTER("NormcheckLayerNorm", NormOp<Cpu, kLayerNorm>);
 REGISTER("NormcheckLayerNormGrad", NormOp<Cpu, kLayerNormGrad>);
 REGISTER("NormcheckRmsNorm", NormOp<Cpu, kRmsNorm>);
 REGISTER("NormcheckRmsNormGrad", NormOp<Cpu, kRmsNormGrad>);
-REGISTER("NormcheckReduce", ReduceOp<false>);
-REGISTER("NormcheckSummarize", ReduceOp<true>);
+REGISTER("NormcheckReduce", ReduceOp<Cpu, false>);
+REGISTER("NormcheckSummarize", ReduceOp<Cpu, true>);
 
 }  // namespace
 }  // namespace normcheck

@@ -3,8 +3,11 @@
 // TensorFlow makes the op's device current before it calls Compute. Its allocator reuses memory
 // in the order of the op's stream, so scratch may be released as soon as the work is queued.
 
+#include <algorithm>
+
 #include "cuda/launchers.h"
 #include "tf/norm_op.h"
+#include "tf/reduce_op.h"
 #include "xla/stream_executor/stream.h"
 
 namespace normcheck {
@@ -44,40 +47,19 @@ struct Gpu {
       return normcheck_cuda_backward(&norm, &buffers, scratch, stream);
     });
   }
-};
 
-template <bool kAll>
-class ReduceOp : public tf::OpKernel {
- public:
-  explicit ReduceOp(tf::OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, attributes_.Read(context, kAll));
-  }
-
-  void Compute(tf::OpKernelContext* context) override {
-    SummaryBuffers buffers{};
-    for (int k = 0; k < context->num_outputs(); ++k) {
-      tf::Tensor* output;
-      OP_REQUIRES_OK(context, context->allocate_output(k, {}, &output));
-      if (k < kReductionCount) {
-        buffers.values[kAll ? k : attributes_.wanted] = output->data();
-      } else {
-        (k == kReductionCount ? buffers.nan_count : buffers.inf_count) =
-            static_cast<int64_t*>(output->data());
-      }
-    }
+  static absl::Status Reduce(tf::OpKernelContext* context, const tf::Tensor& x,
+                             const ReduceAttributes& attributes, const ReduceOutputs& outputs) {
+    SummaryBuffers buffers{{}, outputs.counts[0], outputs.counts[1]};
+    std::copy_n(outputs.values, kReductionCount, buffers.values);
     tf::Tensor scratch;
-    OP_REQUIRES_OK(context, context->allocate_temp(tf::DT_UINT8, {normcheck_cuda_summary_scratch()},
-                                                   &scratch));
-    const tf::Tensor& x = context->input(0);
-    const auto launch = [&](void* stream) {
+    const int64_t bytes = normcheck_cuda_summary_scratch();
+    TF_RETURN_IF_ERROR(context->allocate_temp(tf::DT_UINT8, {bytes}, &scratch));
+    return OnStream(context, [&](void* stream) {
       return normcheck_cuda_summary(x.data(), KernelDType(x.dtype()), x.NumElements(),
-                                    attributes_.abs, &buffers, scratch.data(), stream);
-    };
-    OP_REQUIRES_OK(context, OnStream(context, launch));
+                                    attributes.abs, &buffers, scratch.data(), stream);
+    });
   }
-
- private:
-  ReduceAttributes attributes_;
 };
 
 // The launchers take epsilon by value, so it must be where the host can read it.
@@ -88,8 +70,8 @@ REGISTER_NORM("NormcheckLayerNorm", kLayerNorm);
 REGISTER_NORM("NormcheckLayerNormGrad", kLayerNormGrad);
 REGISTER_NORM("NormcheckRmsNorm", kRmsNorm);
 REGISTER_NORM("NormcheckRmsNormGrad", kRmsNormGrad);
-REGISTER_KERNEL_BUILDER(Name("NormcheckReduce").Device(tf::DEVICE_GPU), ReduceOp<false>);
-REGISTER_KERNEL_BUILDER(Name("NormcheckSummarize").Device(tf::DEVICE_GPU), ReduceOp<true>);
+REGISTER_KERNEL_BUILDER(Name("NormcheckReduce").Device(tf::DEVICE_GPU), ReduceOp<Gpu, false>);
+REGISTER_KERNEL_BUILDER(Name("NormcheckSummarize").Device(tf::DEVICE_GPU), ReduceOp<Gpu, true>);
 
 }  // namespace
 }  // namespace normcheck
