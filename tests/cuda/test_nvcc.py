@@ -1,6 +1,7 @@
 """nvcc compiles the kernels without spills, and they link into both libraries. None is run."""
 
 import json
+import re
 
 import pytest
 
@@ -68,9 +69,10 @@ def test_a_spill_fails_this_build(nvcc, tmp_path):
 
 def test_every_emulated_kernel_compiles_for_sm_80_and_sm_90():
     compiler = find_compiler()
-    library = _cuda_build.for_gpu(compiler).library()
-    assert kernels_in(library) == kernels_in(_cuda_build.for_emulation(compiler).library())
-    assert all(f"-arch sm_{n}".encode() in library.read_bytes() for n in (80, 90))
+    built = _cuda_build.for_gpu(compiler).library().read_bytes().decode("latin-1")
+    compiled = set(re.findall(r"\.text\.(_ZN9normcheck4cuda\w+Kernel\w+)", built))
+    assert compiled == kernels_in(_cuda_build.for_emulation(compiler).library())
+    assert set(re.findall(r"-arch sm_(\d+)", built)) == {"80", "90"}
 
 
 def test_a_launch_without_a_device_reports_cudas_error():
