@@ -44,3 +44,12 @@ class Section:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if pd.isna(seconds):
+        return ""
+    unit, scale = (
+        ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
+    )
+    return f"{seconds * scale:.3g} {unit}"

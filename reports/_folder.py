@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from normcheck.reports import _exports, _formats
+from normcheck.reports._benchmarks import Bench
 from normcheck.reports._conformance import Run
 from normcheck.reports._files import write_atomically
+from normcheck.reports._gate import GateResult
 from normcheck.reports._record import Record, RecordError
 
-_KINDS: tuple[type[Record], ...] = (Run,)
+_KINDS: tuple[type[Record], ...] = (Run, Bench, GateResult)
 
 
 def publish(record: Record, folder: Path) -> str:

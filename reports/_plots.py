@@ -35,6 +35,42 @@ def errors(rows: pd.DataFrame, column: str) -> bytes:
     return _svg(figure, panels)
 
 
+def bandwidth(rows: pd.DataFrame) -> bytes:
+    """GB/s of each candidate and of a plain copy, with the shapes in order of width."""
+    groups = list(rows.groupby(["op", "step", "dtype"], sort=False).groups.items())
+    figure, panels = _panels(len(groups))
+    for panel, (key, index) in zip(panels, groups, strict=True):
+        shapes = rows.loc[index].sort_values("width", kind="stable")["shape"].unique().tolist()
+        for colour, name, own in _by_candidate(rows, rows.index.isin(index)):
+            speeds = own.set_index("shape")["gb_per_s"].reindex(shapes).astype(float)
+            panel.plot(
+                range(len(shapes)), speeds, marker="o", markersize=4, label=name, color=colour
+            )
+        copy = rows.loc[index].groupby("shape")["copy_gb_per_s"].first().reindex(shapes)
+        panel.plot(range(len(shapes)), copy, "k--", marker="_", linewidth=1, label="plain copy")
+        panel.set_xticks(range(len(shapes)), shapes, rotation=40, ha="right", fontsize=8)
+        panel.set_title(" ".join(map(str, key)), fontsize=10)  # type: ignore[call-overload]
+        panel.set(ylabel="GB/s", ylim=(0, None))
+    return _svg(figure, panels)
+
+
+def intervals(rows: pd.DataFrame, threshold: float) -> bytes:
+    figure, (panel,) = _panels(1, height=1 + 0.25 * len(rows))
+    colours = {"regression": "#cf222e", "fine": "#1a7f37"}
+    reach = 1.5 * max(1 + threshold / 100, rows["ratio"].max())  # An interval can be endless.
+    for line, (_, row) in enumerate(rows.iterrows()):
+        colour = colours.get(row["verdict"], "#9a6700")
+        panel.hlines(line, max(row["low"], min(0.5, row["ratio"])), min(row["high"], reach), colour)
+        panel.plot(row["ratio"], line, "o", color=colour, markersize=4, label=row["verdict"])
+    panel.axvline(1, color="grey", linewidth=1)
+    panel.axvline(
+        1 + threshold / 100, color="black", linestyle="--", linewidth=1, label="threshold"
+    )
+    panel.set_yticks(range(len(rows)), [_label(case, 60) for case in rows["case"]], fontsize=8)
+    panel.set(xlabel="HEAD / BASE", ylim=(len(rows) - 0.5, -0.5))
+    return _svg(figure, [panel])
+
+
 def _panels(count: int, height: float = 3.0) -> tuple[Any, list[Any]]:
     from matplotlib.figure import Figure
 
@@ -51,9 +87,9 @@ def _by_candidate(rows: pd.DataFrame, chosen: Any) -> Iterator[tuple[str, str, p
             yield f"C{index}", _label(name), own
 
 
-def _label(name: object) -> str:
+def _label(name: object, length: int = 40) -> str:
     # A dollar sign would start a formula, and a leading underscore would hide the entry.
-    return " " + printable(name).replace("$", r"\$")[-40:]
+    return " " + printable(name)[-length:].replace("$", r"\$")
 
 
 def _svg(figure: Any, panels: list[Any]) -> bytes:

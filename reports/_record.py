@@ -78,7 +78,7 @@ class Record:
 
     @property
     def exit_code(self) -> int:
-        return self.section().exit_code
+        raise NotImplementedError
 
     def section(self) -> Section:
         raise NotImplementedError

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from normcheck.suites._settings import InputError
 
@@ -40,3 +41,14 @@ def read_entries(path: Path | None) -> list[Entry]:
         if pattern:
             entries.append(Entry(number, pattern))
     return entries
+
+
+def notes_on(entries: list[Entry], rows: list[dict[str, Any]]) -> list[str]:
+    """Entries that expect nothing any more would hide the next real failure."""
+    notes = []
+    for entry in entries:
+        statuses = {row["status"] for row in rows if entry.matches(row["candidate"], row["case"])}
+        if "expected failure" not in statuses:
+            what = "matches no case that fails" if statuses else "matches nothing"
+            notes.append(f"expected failures, line {entry.line}: {entry.pattern} {what}")
+    return notes

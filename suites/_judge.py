@@ -62,7 +62,7 @@ def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
     return replace(max(passes, key=lambda verdict: verdict.error_over_bound or 0), outputs=None)
 
 
-def _failure(symptom: str, message: str) -> Verdict:
+def failure(symptom: str, message: str) -> Verdict:
     return Verdict(FAILED, message.strip(), symptom=symptom)
 
 
@@ -72,23 +72,31 @@ def _one_call(
     try:
         reply = subject.call(call, route, first, last)
     except DiedError as error:
-        if error.kind == "memory":
-            return Verdict(NOT_RUN, f"the candidate's process {error}")
-        return _failure(error.kind, f"the candidate's process {error}\n{error.output}")
+        return judge_death(error)
+    if "CUDA" in reply.get("error", "") and subject.launch.device == "gpu":
+        subject.restart()  # A CUDA fault poisons every later call of its process.
+    return judge_reply(call, route, reply, level)
+
+
+def judge_death(error: DiedError) -> Verdict:
+    if error.kind == "memory":
+        return Verdict(NOT_RUN, f"the candidate's process {error}")
+    return failure(error.kind, f"the candidate's process {error}\n{error.output}")
+
+
+def judge_reply(call: Call, route: str, reply: dict[str, Any], level: str) -> Verdict:
     if "declined" in reply:
         return Verdict(DECLINED, "supports() declines it")
     if "error" in reply:
-        if "CUDA" in reply["error"] and subject.launch.device == "gpu":
-            subject.restart()  # A CUDA fault poisons every later call of its process.
         return _raised(call, reply)
     if "not_differentiable" in reply:
         if not call.x.size:  # An early return for empty input is often outside the graph.
             return Verdict(DECLINED, "empty input has no gradient")
-        return _failure("no gradient", reply["not_differentiable"])
+        return failure("no gradient", reply["not_differentiable"])
     if call.is_malformed:
         name, size = next((n, a.size) for n, a in call.arrays.items() if a.shape[-1] != call.width)
         message = f"{name} has {size} elements and x has width {call.width}, but no error is raised"
-        return _failure("short parameter accepted", message)
+        return failure("short parameter accepted", message)
     return _side_effects(reply) or _judged_outputs(call, route, reply["outputs"], level)
 
 
@@ -100,16 +108,16 @@ def _raised(call: Call, reply: dict[str, Any]) -> Verdict:
     if call.tiles > 1 and any(sign in reply["error"] for sign in _OUT_OF_MEMORY):
         return Verdict(NOT_RUN, "not enough memory")
     kind = reply["error"].partition(":")[0]
-    return _failure(f"raises {kind}", f"{reply['error']}\n{reply['traceback']}")
+    return failure(f"raises {kind}", f"{reply['error']}\n{reply['traceback']}")
 
 
 def _side_effects(reply: dict[str, Any]) -> Verdict | None:
     for name in reply["changed"]:
-        return _failure("input overwritten", f"{name} is changed by the call")
+        return failure("input overwritten", f"{name} is changed by the call")
     for name in reply["overrun"]:
-        return _failure("writes out of bounds", f"the memory around {name} is changed by the call")
+        return failure("writes out of bounds", f"the memory around {name} is changed by the call")
     for name in reply["stale"]:
-        return _failure("earlier output overwritten", f"an earlier call's {name} has changed")
+        return failure("earlier output overwritten", f"an earlier call's {name} has changed")
     return None
 
 
@@ -118,7 +126,7 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
     for name, value in outputs.items():
         if value is None:
             if not _may_be_absent(name, call, route):
-                return _failure(f"no {name}", f"{name} is None")
+                return failure(f"no {name}", f"{name} is None")
         elif fault := _wrong_form(name, value, call):
             return fault
         else:
@@ -155,11 +163,11 @@ def _wrong_form(name: str, value: Array, call: Call) -> Verdict | None:
     shape = call.shape if like_x else () if call.reduction else (call.width,)
     is_envelope = like_x and call.tiles > 1 and value.shape == (2, *call.x.shape)
     if value.shape != shape and not is_envelope:
-        return _failure("wrong shape", f"{name} has shape {list(value.shape)}, not {list(shape)}")
+        return failure("wrong shape", f"{name} has shape {list(value.shape)}, not {list(shape)}")
     if like_x and value.dtype != call.x.dtype:
-        return _failure("wrong dtype", f"{name} is {value.dtype}, but x is {call.x.dtype}")
+        return failure("wrong dtype", f"{name} is {value.dtype}, but x is {call.x.dtype}")
     if call.reduction and is_float(call.x.dtype) and _digits(value) < _digits(call.x):
-        return _failure("wrong dtype", f"{value.dtype} is less precise than x, {call.x.dtype}")
+        return failure("wrong dtype", f"{value.dtype} is less precise than x, {call.x.dtype}")
     return None
 
 
@@ -193,7 +201,7 @@ def _bits_differ(
                     change = "with the thread count"
                 else:
                     change = "between runs" if identical else "with the batch"
-                return _failure(f"bits change {change}", f"the bits of {name} change {change}")
+                return failure(f"bits change {change}", f"the bits of {name} change {change}")
     return None
 
 

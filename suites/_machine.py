@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from normcheck.suites._settings import InputError
+
 # Run in a process of its own, since a process that has touched the driver cannot safely fork.
 _COUNT_GPUS = """
 import ctypes
@@ -43,6 +45,14 @@ def gpus() -> list[str]:
     count = int(probe.stdout.strip() or 0)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+def gpus_for(device: str) -> list[str]:
+    """None for the CPU. Raises InputError rather than fall back to it."""
+    found = gpus() if device == "gpu" else []
+    if device == "gpu" and not found:
+        raise InputError("--device gpu was given, but no GPU was found")
+    return found
 
 
 def _read(path: str) -> str:

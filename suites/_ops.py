@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -47,11 +48,21 @@ def _norm(centre: bool, call: Call, level: str, got: Outputs) -> dict[str, Expec
 
 
 def _reduction(call: Call, level: str, got: Outputs) -> dict[str, Expected]:
-    dtype, name = np.asarray(got["value"]).dtype, str(call.reduction)
-    return call.memo(
-        (dtype, level),
-        lambda: {"value": expect_reduce(call.x, name, call.abs, level=level, dtype=dtype)},
-    )
+    """The output is "value"; or, when a benchmark takes them all, each under its own name."""
+
+    def expect(name: str, dtype: np.dtype[Any]) -> Expected:
+        def compute() -> Expected:
+            x = np.tile(call.x, (call.tiles, 1)) if call.tiles > 1 else call.x
+            return expect_reduce(x, name, call.abs, level=level, dtype=dtype)
+
+        return call.memo((name, dtype, level), compute)
+
+    return {
+        output: expect(
+            str(call.reduction) if output == "value" else output, np.asarray(value).dtype
+        )
+        for output, value in got.items()
+    }
 
 
 _GRAD_ARGUMENTS = ("dy", "x", "gamma", "epsilon")

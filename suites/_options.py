@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -61,13 +60,3 @@ class Options:
 
     def entries_matching(self, candidate: str, case_id: str) -> list[Entry]:
         return [entry for entry in self.expected_failures if entry.matches(candidate, case_id)]
-
-    def notes_on_entries(self, rows: list[dict[str, Any]]) -> list[str]:
-        """Entries that expect nothing any more would hide the next real failure."""
-        notes = []
-        for entry in self.expected_failures:
-            statuses = {r["status"] for r in rows if entry.matches(r["candidate"], r["case"])}
-            if "expected failure" not in statuses:
-                what = "matches no case that fails" if statuses else "matches nothing"
-                notes.append(f"expected failures, line {entry.line}: {entry.pattern} {what}")
-        return notes

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,16 @@ class Description:
     device_name: str
     versions: dict[str, str]
 
+    @property
+    def circumstances(self) -> str:
+        versions = ", ".join(" ".join(pair) for pair in self.versions.items())
+        place = (
+            "in an emulator, "
+            if self.emulated
+            else f"on {self.device_name}, " * bool(self.device_name)
+        )
+        return f"{place}with {versions}"
+
     def can_express(self, layout: str) -> bool:
         return not layout or (self.has_negative_strides if layout == "reversed" else self.has_views)
 
@@ -77,7 +87,7 @@ class Launch:
     python: str = sys.executable
     folder: Path | None = None
     program: str = "normcheck.suites._host.serve"
-    options: Mapping[str, Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def load_seconds(self) -> float:
@@ -112,16 +122,23 @@ class Process:
     def running(self) -> bool:
         return self._child is not None
 
+    def begin(self) -> None:
+        """Lets the candidate load in the background, until `start` waits for it."""
+        if not self._child:
+            launch, self._description = self.launch, None
+            self._spawn()
+            with contextlib.suppress(EOFError):
+                self._wire.send({"spec": launch.spec, "device": launch.device, **launch.options})
+
     def start(self, relay_progress: bool = False) -> Description:
         """Raises CandidateError if the candidate does not load."""
-        if self._child and self._description:
+        self.begin()
+        if self._description:
             return self._description
         launch = self.launch
-        self._spawn()
         self._relay_progress = relay_progress
         try:
-            request = {"spec": launch.spec, "device": launch.device, **(launch.options or {})}
-            reply = self._exchange(request, launch.load_seconds)
+            reply = self._exchange(None, launch.load_seconds)
             self._show_progress()
         except DiedError as error:
             reply = {"error": f"its process {error} while importing it", "traceback": error.output}
@@ -186,7 +203,8 @@ class Process:
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         try:
             try:
-                self._wire.send(request)
+                if request is not None:
+                    self._wire.send(request)
                 return self._wire.receive()
             except EOFError:
                 raise self._crash() from None

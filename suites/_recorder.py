@@ -7,6 +7,7 @@ import pytest
 
 from normcheck.reports._files import check_writable
 from normcheck.suites import _machine
+from normcheck.suites._expected_failures import notes_on
 from normcheck.suites._ops import OPS
 from normcheck.suites._options import Options
 from normcheck.suites._process import Description
@@ -68,7 +69,7 @@ class Recorder:
                 for spec in options.candidates
             },
             problem=problem,
-            notes=options.notes + options.notes_on_entries(self.rows),
+            notes=options.notes + notes_on(options.expected_failures, self.rows),
             rows=sorted(self.rows + self._not_provided(), key=lambda row: row["case"]),
         )
         self.summary = _folder.publish(run, options.out)

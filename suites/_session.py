@@ -18,7 +18,7 @@ from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._options import Options
 from normcheck.suites._process import Description, Launch
 from normcheck.suites._recorder import ROW, Recorder
-from normcheck.suites._settings import InputError, Recipe
+from normcheck.suites._settings import Recipe
 from normcheck.suites._subject import Subject
 
 _EXAMINER = pytest.StashKey[Examiner]()
@@ -42,9 +42,7 @@ class Session:
     def _lead(self, config: pytest.Config) -> None:
         """Loads each candidate once before any worker starts, to refuse early and build once."""
         options = self._options
-        gpus = _machine.gpus() if options.device == "gpu" else []
-        if options.device == "gpu" and not gpus:
-            raise InputError("--device gpu was given, but no GPU was found")
+        gpus = _machine.gpus_for(options.device)
         recorder = Recorder(config, options)
         config.pluginmanager.register(recorder, "normcheck-recorder")
         try:

@@ -30,7 +30,9 @@ def pytest_configure(config: pytest.Config) -> None:
         if "benchmarks" in named:
             from normcheck.suites._bench_session import BenchSession
 
-            config.pluginmanager.register(BenchSession(config, Options.of(config)))
+            config.pluginmanager.register(
+                BenchSession(config, Options.of(config)), "normcheck-recorder"
+            )
         else:
             from normcheck.suites._session import Session
 

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import normcheck
 
@@ -30,7 +31,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     run = command("run", "judge candidates against the gold")
     run.add_argument("candidates", nargs="*", metavar="CANDIDATE", help=_CANDIDATES)
-    _add_level(run, None)
+    run.add_argument("--level", choices=("standard", "strict"), help="default: standard")
     run.add_argument("--profile", choices=("quick", "full"), default="quick")
     run.add_argument(
         "--inputs",
@@ -50,6 +51,49 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "-k", dest="select", metavar="EXPR", help="run only the cases whose ids match, as in pytest"
     )
     _add_common(run)
+
+    bench = command("bench", "time candidates, once their results are checked")
+    bench.add_argument("candidates", nargs="*", metavar="CANDIDATE", help=_CANDIDATES)
+    bench.add_argument(
+        "-k",
+        dest="select",
+        metavar="EXPR",
+        help="time only the cases whose ids match, as in pytest",
+    )
+    _add_workloads(bench)
+    _add_common(bench)
+    passed_on = bench.add_argument_group("passed on to pytest-benchmark").add_argument
+    passed_on("--benchmark-save", metavar="NAME")
+    passed_on("--benchmark-autosave", action="store_const", const=True)
+    passed_on("--benchmark-save-data", action="store_const", const=True)
+    passed_on("--benchmark-compare", nargs="?", const=True, metavar="ID")
+    passed_on("--benchmark-compare-fail", nargs="+", action="extend", metavar="EXPR")
+    passed_on("--benchmark-json", metavar="FILE")
+    passed_on("--benchmark-storage", metavar="URI")
+    passed_on("--benchmark-max-time", type=_positive, metavar="SECONDS")
+    passed_on("--benchmark-min-rounds", type=_count, metavar="N")
+
+    gate = command("gate", "decide whether HEAD is slower than BASE")
+    side = "a candidate, git:REV:CANDIDATE, or a JSON file that pytest-benchmark saved"
+    gate.add_argument("base", metavar="BASE", help=side)
+    gate.add_argument("head", metavar="HEAD", help=side)
+    gate.add_argument(
+        "--threshold",
+        type=_percent,
+        default=5.0,
+        metavar="PERCENT",
+        help="the slowdown that is a regression (default: 5)",
+    )
+    gate.add_argument(
+        "--budget", type=_positive, metavar="SECONDS", help="default: 45 for each shape and dtype"
+    )
+    gate.add_argument("--base-python", metavar="PATH")
+    gate.add_argument("--head-python", metavar="PATH")
+    gate.add_argument(
+        "-k", dest="select", metavar="TEXT", help="time only the cases whose ids contain this"
+    )
+    _add_workloads(gate)
+    _add_common(gate)
 
     report = command("report", "draw the report again from the data saved in a folder")
     report.add_argument("folder", type=Path, metavar="DIR")
@@ -80,10 +124,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def _add_level(parser: argparse.ArgumentParser, default: str | None) -> None:
-    parser.add_argument(
-        "--level", choices=("standard", "strict"), default=default, help="default: standard"
-    )
+def _add_workloads(parser: argparse.ArgumentParser) -> None:
+    several: Any = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("--shape", metavar="ROWSxWIDTH", **several)
+    parser.add_argument("--dtype", metavar="NAME", help="default: float32", **several)
 
 
 def _add_common(parser: argparse.ArgumentParser) -> None:
@@ -109,12 +153,16 @@ def _add_common(parser: argparse.ArgumentParser) -> None:
 
 def _positive(text: str) -> float:
     try:
-        value = float(text.removesuffix("%"))
+        value = float(text)
     except ValueError:
         value = math.nan
     if not 0 < value < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
     return value
+
+
+def _percent(text: str) -> float:
+    return 0.0 if text in ("0", "0%") else _positive(text.removesuffix("%"))
 
 
 def _count(text: str) -> int:

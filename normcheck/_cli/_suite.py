@@ -9,7 +9,9 @@ from normcheck.reports._exports import printable
 from normcheck.suites._pytest_run import run_suite
 
 
-def run_and_print(folder: str, arguments: argparse.Namespace, own: list[str]) -> int:
+def run_and_print(
+    folder: str, arguments: argparse.Namespace, own: list[str], show_pytest: bool = False
+) -> int:
     flags = [f"--candidate={spec}" for spec in arguments.candidates]
     flags += [f"--device={arguments.device}", f"--call-timeout={arguments.timeout}"]
     flags += [f"--out={arguments.out}"]
@@ -17,8 +19,11 @@ def run_and_print(folder: str, arguments: argparse.Namespace, own: list[str]) ->
     flags += [f"-k={arguments.select}"] * bool(arguments.select)
     progress = ProgressPlugin()
     code, output = run_suite(folder, flags + own, [progress])
-    refusal = re.search(r"^(?:Exit|ERROR): (.*)", output, re.MULTILINE | re.DOTALL)
+    own_output = output.replace(progress.summary, "").partition(" FAILURES ")[0]
+    refusal = re.search(r"^(?:Exit|ERROR): (.*)", own_output, re.MULTILINE | re.DOTALL)
     if refusal or not progress.summary:
         return refuse(printable(refusal[1] if refusal else output).strip())
+    if show_pytest:
+        print(printable(output.replace(progress.summary, "")))
     print(progress.summary)
     return code if code in (0, 1) else 2

@@ -16,6 +16,7 @@ from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
 from normcheck.suites._ops import OPS, Op
 
 AUTODIFF = "autodiff"
+REDUCE_ALL = "reduce_all"
 
 _BUILT_IN_FOLDER = Path(__file__).parent.parent / "candidates"
 _EXTRAS = {"keras": "keras", "torch": "torch", "jax": "jax", "onnxruntime": "onnxruntime"}
@@ -97,18 +98,25 @@ class Candidate:
         between: Callable[[], Any] | None = None,
     ) -> dict[str, Any]:
         """The outputs by name. `between` runs just before the backward pass."""
+        if route == REDUCE_ALL:
+            return {
+                "value": self.module.reduce_all(values["x"], values["abs"])[values["reduction"]]
+            }
         if route == op.name:
             if between:
                 between()
-            return _named(getattr(self.module, route)(*(values[a] for a in op.arguments)), op)
+            return named(getattr(self.module, route)(*(values[a] for a in op.arguments)), op)
         y, pullback = self.vjp(op, route, values)
         if not op.forward:
             return {"y": y}
         if between:
             between()
-        return {"y": y, **_named(pullback(values["dy"]), op)}
+        return {"y": y, **named(pullback(values["dy"]), op)}
 
-    def vjp(self, op: Op, route: str, values: Mapping[str, Any]) -> tuple[Any, Pullback]:
+    def vjp(
+        self, op: Op, route: str, values: Mapping[str, Any], compiled: Any = None
+    ) -> tuple[Any, Pullback]:
+        """Autodiff goes through `compiled`, if given, in place of the module's forward function."""
         forward = OPS[op.forward or op.name]
         if route != AUTODIFF:
             result = getattr(self.module, route)(*(values[a] for a in forward.arguments))
@@ -122,7 +130,9 @@ class Candidate:
             # An in-place operation on a leaf of the graph is an error in PyTorch.
             pairs = zip(present, tensors, strict=True)
             given = {**values, **{a: t * 1 if a in self.overwrites else t for a, t in pairs}}
-            return getattr(self.module, forward.name)(*(given[a] for a in forward.arguments))
+            return (compiled or getattr(self.module, forward.name))(
+                *(given[a] for a in forward.arguments)
+            )
 
         y, pullback = self.framework.vjp(function, [values[a] for a in present])
 
@@ -136,6 +146,8 @@ class Candidate:
         """The functions that give `op`. Each is judged."""
         vjp = f"{op.forward or op.name}_vjp"
         found = [name for name in (op.name, vjp) if self._defines(name)]
+        if "reduction" in op.arguments:
+            return [name for name in (op.name, REDUCE_ALL) if self._defines(name)]
         if not op.forward:
             return found[:1]  # A vjp's y is judged with its gradients anyway.
         if not found and self.framework.has_autodiff and self._defines(op.forward):
@@ -156,7 +168,7 @@ class Candidate:
         return names
 
 
-def _named(result: Any, op: Op) -> dict[str, Any]:
+def named(result: Any, op: Op) -> dict[str, Any]:
     if len(op.outputs) == 1:
         if isinstance(result, tuple):
             raise TypeError(f"{op.name} must return {op.outputs[0]} alone, not a tuple")

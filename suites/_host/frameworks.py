@@ -205,6 +205,7 @@ def to_numpy(value: Any) -> Array:
         return value.numpy()
     if "cupy" in packages:
         return value.get()
-    if "tensorflow" in packages and not hasattr(value, "__array__"):
-        value = importlib.import_module("tensorflow").convert_to_tensor(value)
+    if packages & {"tensorflow", "keras"}:
+        # np.asarray refuses a bfloat16 scalar.
+        value = importlib.import_module("tensorflow").convert_to_tensor(value).numpy()
     return np.asarray(value)

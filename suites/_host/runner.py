@@ -35,7 +35,7 @@ class Runner:
         except NotDifferentiableError as error:
             return {"not_differentiable": str(error)}
         # No device-wide wait comes first: a result must be ready on the stream that returns it.
-        outputs = {name: _snapshot(name, value, call) for name, value in returned.items()}
+        outputs = {name: snapshot(name, value, call) for name, value in returned.items()}
         if last:
             stale += self._stale()
         elif sum(before.nbytes for *_, before in self._held) < _MOST_HELD_BYTES:
@@ -60,7 +60,8 @@ class Runner:
         self._placed = {}
         for name, array in call.arrays.items():
             layout, tiles = call.layouts.get(name, ""), call.tiles if name in ("x", "dy") else 1
-            old = previous.get(name)
+            # The memory of an input that may be overwritten can belong to an earlier output.
+            old = None if name in self._candidate.overwrites else previous.get(name)
             if reuse and old and old.signature == (array.shape, array.dtype, layout, tiles):
                 old.refill(array)
                 self._placed[name] = old
@@ -87,7 +88,7 @@ class Runner:
             candidate.invoke(forward, candidate.routes[forward.name][0], other.to_dict() | placed)
 
 
-def _snapshot(name: str, value: Any, call: Call) -> Array | None:
+def snapshot(name: str, value: Any, call: Call) -> Array | None:
     if value is None:
         return None
     # A Python integer can be larger than any of numpy's.

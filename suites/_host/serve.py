@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,31 +20,45 @@ _PR_SET_PDEATHSIG = 1
 _PACKAGES = ("numpy", "tensorflow", "keras", "torch", "triton", "jax", "onnxruntime", "cupy")
 
 
+Answer = Callable[..., Any]
+
+
 def main(descriptor: int) -> None:
+    serve(descriptor, _load)
+
+
+def _load(spec: str, device: str) -> tuple[Candidate, Answer]:
+    candidate = Candidate(spec, device)
+    runner = Runner(candidate)
+    return candidate, lambda call, **options: runner.call(Call(**call), **options)
+
+
+def serve(descriptor: int, load: Callable[..., tuple[Candidate, Answer]]) -> None:
+    """`load` takes the first message, and gives the function that answers all later ones."""
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     if sys.platform == "linux":  # A hung candidate must not outlive a killed run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     wire = Wire(socket.socket(fileno=descriptor))
     try:
-        _serve(wire, **wire.receive())
+        _serve(wire, load)
     except EOFError:
         os._exit(0)
 
 
-def _serve(wire: Wire, spec: str, device: str) -> None:
+def _serve(wire: Wire, load: Callable[..., tuple[Candidate, Answer]]) -> None:
+    greeting = wire.receive()
     try:
-        candidate = Candidate(spec, device)
+        candidate, answer = load(**greeting)
     except CandidateError as error:
         return wire.send({"error": str(error), "traceback": ""})
     except Exception as error:
         return wire.send(_described(error))
     wire.send(_description(candidate))
-    runner = Runner(candidate)
     while True:
         request = wire.receive()
         try:
-            reply = runner.call(Call(**request.pop("call")), **request)
+            reply = answer(**request)
         except Exception as error:
             reply = _described(error)
         wire.send(reply)

@@ -10,3 +10,4 @@ impl.load()  # Raises where the functions would fall back, so that plain ops are
 layer_norm = impl.layer_norm
 rms_norm = impl.rms_norm
 reduce = impl.reduce
+reduce_all = impl.summarize

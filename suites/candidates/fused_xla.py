@@ -4,6 +4,7 @@ from normcheck import impl
 from normcheck.suites.candidates._xla import compiled, compiled_gradient
 
 FRAMEWORK = "tensorflow"
+COMPILE = compiled
 
 impl.load()
 
@@ -12,3 +13,4 @@ layer_norm_grad = compiled_gradient(impl.layer_norm, centre=True)
 rms_norm = compiled(impl.rms_norm)
 rms_norm_grad = compiled_gradient(impl.rms_norm, centre=False)
 reduce = compiled(impl.reduce)
+reduce_all = compiled(impl.summarize)

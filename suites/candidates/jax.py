@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 FRAMEWORK = "jax"
+COMPILE = jax.jit
 
 
 def _widened(x: Any) -> Any:

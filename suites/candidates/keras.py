@@ -7,21 +7,24 @@ import keras
 import tensorflow as tf
 
 FRAMEWORK = "tensorflow"
+COMPILE = functools.partial(tf.function, autograph=False)  # As in fit() and predict().
 
 
 @functools.cache
-def _layer(kind: Any, width: int, compute: str, variables: str, **options: Any) -> Any:
+def _layer(
+    kind: Any, shape: tuple[int | None, ...], compute: str, variables: str, **options: Any
+) -> Any:
     with tf.init_scope():
         layer = kind(dtype=compute if compute == variables else f"mixed_{compute}", **options)
-        layer.build((None, width))
+        layer.build(shape)
     return layer
 
 
 def _call(kind: Any, x: Any, parameters: list[Any], **options: Any) -> Any:
     given = [p for p in parameters if p is not None]
-    layer = _layer(kind, x.shape[-1], x.dtype.name, (given or [x])[0].dtype.name, **options)
-    shaped = tf.expand_dims(x, 0) if x.shape.rank == 1 else x
-    return tf.reshape(layer.stateless_call(given, [], shaped)[0], x.shape)
+    shape = (None,) * (x.shape.rank - 1) + (x.shape[-1],)
+    layer = _layer(kind, shape, x.dtype.name, (given or [x])[0].dtype.name, **options)
+    return layer.stateless_call(given, [], x)[0]
 
 
 def layer_norm(x: Any, gamma: Any, beta: Any, epsilon: float) -> Any:
@@ -48,5 +51,6 @@ _REDUCTIONS = {
 
 
 def reduce(x: Any, name: str, abs: bool) -> Any:
-    x = x if x.dtype.is_floating else tf.cast(x, tf.float64)
+    # TensorFlow reduces in the dtype that it is given, so keras.ops widens first, and so do we.
+    x = tf.cast(x, tf.float32 if x.dtype.is_floating and x.dtype.size < 8 else tf.float64)
     return _REDUCTIONS[name](tf.abs(x) if abs else x)

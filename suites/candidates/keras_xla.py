@@ -4,6 +4,7 @@ from normcheck.suites.candidates import keras
 from normcheck.suites.candidates._xla import compiled, compiled_gradient
 
 FRAMEWORK = "tensorflow"
+COMPILE = compiled
 
 layer_norm = compiled(keras.layer_norm)
 layer_norm_grad = compiled_gradient(keras.layer_norm, centre=True)

@@ -66,10 +66,13 @@ def test_any_combination_of_settings_is_right(candidate, recipe):
 @cases("non-finite", _norm_grid.sequences, _reduction_grid.all_paths)
 def test_nan_and_infinity_taint_what_they_feed_and_nothing_else(candidate, recipe):
     clean = recipe.call()
-    size = clean.x.size
+    size, width = clean.x.size, clean.x.shape[-1]
+    # The two ends of a row are where a vector reaches into the next one.
+    places = {0: np.nan, size - 1: np.nan, width % size: np.nan, width - 1: np.nan}
+    places |= {size // 2 + 1: np.inf, 1: -np.inf}
     calls = []
     for name in ("x", "dy") if clean.dy is not None else ("x",):
-        for place, value in [(0, np.nan), (size - 1, np.nan), (size // 2, np.inf), (1, -np.inf)]:
+        for place, value in places.items():
             tainted = clean.arrays[name].copy()
             tainted.flat[place] = value
             calls.append(clean.but(**{name: tainted}))

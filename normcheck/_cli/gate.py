@@ -1,0 +1,108 @@
+"""normcheck gate"""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from normcheck._cli import refuse
+from normcheck.reports import _folder, _saved_benchmarks
+from normcheck.reports._exports import printable
+from normcheck.reports._files import check_writable
+from normcheck.reports._gate import GateResult
+from normcheck.reports._record import RecordError
+from normcheck.suites import _expected_failures, _machine
+from normcheck.suites._contestant import Contestant
+from normcheck.suites._gate import Gate
+from normcheck.suites._gate_sides import launch_for
+from normcheck.suites._host.candidate import CandidateError
+from normcheck.suites._process import Launch
+from normcheck.suites._settings import InputError
+from normcheck.suites._workloads import Workload, workloads
+
+_SHAPES = [(4096, 768), (65536, 64), (512, 8192)]
+_SECONDS_FOR_EACH_SHAPE = 45
+
+
+def main(arguments: argparse.Namespace) -> int:
+    saved = [side.lower().endswith(".json") for side in (arguments.base, arguments.head)]
+    if saved[0] != saved[1]:
+        return refuse("give two saved JSON files, or two candidates, but not one of each")
+    if problem := check_writable(arguments.out):
+        return refuse(problem)
+    fields = {
+        "hardware": _machine.hardware(),
+        "problem": "",
+        "notes": [],
+        "rows": [],
+        "sources": [],
+    }
+    try:
+        fields |= _compare_saved(arguments) if saved[0] else _compare_live(arguments)
+    except (InputError, RecordError, CandidateError) as error:
+        fields["problem"] = str(error)
+    result = GateResult.new(
+        base=arguments.base,
+        head=arguments.head,
+        threshold=arguments.threshold,
+        device=arguments.device,
+        **fields,
+    )
+    # Published even then, so that an earlier gate's report does not stand for this one.
+    summary = _folder.publish(result, arguments.out)
+    if result.problem and not result.rows:
+        return refuse(printable(result.problem))
+    print(summary)
+    return result.exit_code
+
+
+def _compare_saved(arguments: argparse.Namespace) -> dict[str, Any]:
+    base, head = (
+        _saved_benchmarks.Saved.read(Path(side)) for side in (arguments.base, arguments.head)
+    )
+    rows, notes = _saved_benchmarks.compare(base, head, arguments.threshold)
+    return {"rows": rows, "notes": notes, "hardware": head.hardware}
+
+
+def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
+    # "together" is forward plus backward, and one more case would widen every interval.
+    cases = [
+        workload
+        for workload in workloads(arguments.shape, arguments.dtype, _SHAPES)
+        if workload.step != "together" and (arguments.select or "") in workload.id
+    ]
+    entries = _expected_failures.read_entries(arguments.expect_failures)
+    gpu = next(iter(_machine.gpus_for(arguments.device)), None)
+    common = Launch("", arguments.device, arguments.timeout, gpu)
+    budget = arguments.budget or _SECONDS_FOR_EACH_SHAPE * len({(w.shape, w.dtype) for w in cases})
+
+    def is_expected(side: Contestant, workload: Workload) -> bool:
+        return any(entry.matches(side.process.launch.spec, workload.id) for entry in entries)
+
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="normcheck-")))
+        base = Contestant(
+            launch_for(arguments.base, arguments.base_python, common, scratch / "base")
+        )
+        head = Contestant(
+            launch_for(arguments.head, arguments.head_python, common, scratch / "head")
+        )
+        stack.callback(base.process.stop)
+        stack.callback(head.process.stop)
+        gate, problem = Gate(base, head, cases, arguments.threshold, is_expected), ""
+        try:
+            gate.run(budget, lambda line: print(f"normcheck: {line}", file=sys.stderr, flush=True))
+        except KeyboardInterrupt:
+            problem = "interrupted"
+    rows = gate.rows()
+    seen = [
+        {"candidate": head.process.launch.spec, "case": row["case"], "status": ""} for row in rows
+    ]
+    seen += [
+        {"candidate": side.process.launch.spec, "case": workload.id, "status": "expected failure"}
+        for side, workload in gate.expected_failures
+    ]
+    notes = _expected_failures.notes_on(entries, seen) + gate.notes
+    return {"rows": rows, "sources": gate.sources, "problem": problem, "notes": notes}

@@ -1,0 +1,152 @@
+"""The part of the plugin that makes workloads into benchmarks, and reports on them."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from normcheck.reports._files import check_writable
+from normcheck.suites import _machine
+from normcheck.suites._contestant import Contestant
+from normcheck.suites._expected_failures import notes_on
+from normcheck.suites._options import Options
+from normcheck.suites._process import Launch
+from normcheck.suites._settings import InputError
+from normcheck.suites._timings import Timing, measure
+from normcheck.suites._workloads import Workload, workloads
+
+
+class _PlaybackClock:
+    def __init__(self) -> None:
+        self._seconds = 0.0
+
+    def now(self) -> float:
+        return self._seconds
+
+    def advance(self, seconds: float) -> None:
+        self._seconds += seconds
+
+
+CLOCK = _PlaybackClock()
+
+
+class BenchSession:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config, self._options = config, options
+        self.summary = ""
+        if getattr(config.option, "numprocesses", None):
+            raise InputError("benchmarks need the machine to themselves; run them without -n")
+        if options.out and (problem := check_writable(options.out)):
+            raise InputError(problem)
+        self._workloads = list(workloads(config.option.shape, config.option.dtype))
+        gpu = next(iter(_machine.gpus_for(options.device)), None)
+
+        def contestant(spec: str) -> Contestant:
+            return Contestant(Launch(spec, options.device, options.timeout, gpu))
+
+        self._contestants = {spec: contestant(spec) for spec in options.candidates}
+        self._copier = contestant("sound:two-pass")  # Any candidate's process can time a copy.
+        config.add_cleanup(self._close)
+        self._descriptions = {spec: c.start() for spec, c in self._contestants.items()}
+        self._selected: dict[Workload, list[str]] = {}
+        self._timings: dict[Workload, dict[str, Timing]] = {}
+        self._rows: list[dict[str, Any]] = []
+
+    def _close(self) -> None:
+        for contestant in (*self._contestants.values(), self._copier):
+            contestant.process.stop()
+
+    @property
+    def _benchmarks(self) -> Any:
+        return self._config.pluginmanager.get_plugin("pytest-benchmark")
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "timing" in metafunc.fixturenames:
+            cases = [
+                (spec, workload)
+                for workload in self._workloads
+                for spec, description in self._descriptions.items()
+                if workload.is_offered(description.routes)
+            ]
+            ids = [f"{spec}:{workload.id}" for spec, workload in cases]
+            metafunc.parametrize("timing", cases, ids=ids, indirect=True)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if self._config.option.benchmark_compare_fail and not self._benchmarks.compare:
+            pytest.exit("--benchmark-compare-fail needs --benchmark-compare", returncode=2)
+        for item in session.items:
+            if case := getattr(item, "callspec", None) and item.callspec.params.get("timing"):  # type: ignore[attr-defined]
+                self._selected.setdefault(case[1], []).append(case[0])
+
+    @pytest.fixture
+    def timing(self, request: pytest.FixtureRequest) -> Timing:
+        spec, workload = request.param
+        if workload not in self._timings:
+            names, given = self._selected[workload], self._config.option
+            self._timings[workload] = measure(
+                workload,
+                {name: self._contestants[name] for name in names},
+                self._copier,
+                {name for name in names if self._options.entries_matching(name, workload.id)},
+                float(given.benchmark_max_time) / 2,
+                given.benchmark_min_rounds,
+            )
+        timing, description = self._timings[workload][spec], self._descriptions[spec]
+        timing.row.update(
+            hardware=description.device_name or _machine.hardware(),
+            versions=", ".join(" ".join(pair) for pair in description.versions.items()),
+            emulated=description.emulated,
+        )
+        self._rows.append(timing.row)
+        return timing
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        if self._options.out and not self._config.option.collectonly:
+            session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
+        return (yield)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.summary:
+            terminalreporter.write_line(self.summary)
+
+    def _publish(self, missing: int, exitstatus: int) -> int:
+        from normcheck.reports import _benchmarks, _folder  # pandas is slow to import.
+
+        options = self._options
+        assert options.out
+        problem = f"{missing} cases were not run" if missing else ""
+        if exitstatus == pytest.ExitCode.INTERRUPTED:
+            problem = "interrupted"
+        absent = {
+            f"{spec} has not provided {workload.op}": None
+            for spec, description in self._descriptions.items()
+            for workload in self._workloads
+            if workload.op not in description.routes
+        }
+        record = _benchmarks.Bench.new(
+            device=options.device,
+            hardware=_machine.hardware(),
+            candidates=options.candidates,
+            problem=problem,
+            comparison_failures=self._comparison_failures(),
+            notes=[*absent, *notes_on(options.expected_failures, self._rows)],
+            rows=self._rows,
+        )
+        self.summary = _folder.publish(record, options.out)
+        return record.exit_code
+
+    def _comparison_failures(self) -> list[str]:
+        session = self._benchmarks
+        saved = {name for run in session.compared_mapping.values() for name in run}
+        failures = [
+            f"Performance has regressed: {name}: {why}"
+            for name, why in session.performance_regressions
+        ]
+        if session.compare and not any(each.fullname in saved for each in session.benchmarks):
+            failures.append(
+                "The comparison matches nothing: no saved benchmark has the name of one in this run"
+            )
+        # They are in the verdict now. Left in place, they would end pytest with a traceback.
+        session.performance_regressions, session.compare_fail = [], None
+        return failures

@@ -1,0 +1,102 @@
+"""A candidate in a process of its own, which is frozen whenever another is being timed."""
+
+import random
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from normcheck.suites import _machine
+from normcheck.suites._call import Call
+from normcheck.suites._judge import FAILED, NOT_JUDGED, PASSED, Verdict, judge_death, judge_reply
+from normcheck.suites._process import Description, DiedError, Launch, Process
+from normcheck.suites._workloads import Workload
+
+NOT_PROVIDED = "not provided"
+
+
+class Contestant:
+    def __init__(self, launch: Launch) -> None:
+        timing = replace(launch, program="normcheck.suites._host.timing", threads=_machine.cores())
+        self.process = Process(timing)
+        self.verdict = Verdict(PASSED)
+        """On the current workload."""
+        self.can_run = False
+        """Whether the current workload gives a result at all, right or wrong."""
+
+    def start(self) -> Description:
+        """Raises CandidateError."""
+        description = self.process.start(relay_progress=True)
+        self.process.signal(signal.SIGSTOP)
+        return description
+
+    def ask(self, do: str, **arguments: Any) -> Any:
+        # An idle thread pool spins for a while, and would take cores from the next contestant.
+        self.process.signal(signal.SIGCONT)
+        try:
+            timeout = self.process.launch.timeout * (10 if do == "prepare" else 3)
+            return self.process.ask({"do": do, **arguments}, timeout)
+        finally:
+            self.process.signal(signal.SIGSTOP)
+
+    def prepare(self, workload: Workload) -> None:
+        """Loads a workload, and checks the first result."""
+        self.verdict, self.can_run = Verdict(PASSED), workload.is_offered(self.start().routes)
+        if not self.can_run:
+            self.verdict = Verdict(NOT_PROVIDED)
+            return
+        # The bound on a sum of millions of terms is wide, so a small sum is checked as well.
+        small = [replace(workload, shape=(13, 33))] if workload.op == "reduce" else []
+        for each in [*small, workload]:
+            self.can_run = True
+            together = each.step == "together"
+            self._check(each.call(), "prepare", call=each.call().to_dict(), together=together)
+            if each is not workload and self.verdict.status != FAILED:
+                self.verdict = Verdict(PASSED)
+
+    def check_again(self, workload: Workload) -> None:
+        """Finds a result that went wrong with repetition, or that came from a cache."""
+        self._check(workload.call(), "check")
+        self._check(workload.call(1), "check", call=workload.call(1).to_dict())
+
+    def round(self, seconds: float) -> list[float]:
+        times = self._ask_or_fail("round", seconds=seconds)
+        if isinstance(times, dict):
+            self.can_run, self.verdict = False, Verdict(FAILED, times["error"], symptom="raises")
+        return times if self.can_run else []
+
+    def _ask_or_fail(self, do: str, **arguments: Any) -> Any:
+        try:
+            return self.ask(do, **arguments) if self.can_run else None
+        except DiedError as error:
+            self.can_run, self.verdict = False, judge_death(error)
+            return None
+
+    def _check(self, judged: Call, do: str, **arguments: Any) -> None:
+        reply = self._ask_or_fail(do, **arguments)
+        if reply is None:
+            return
+        self.can_run = "outputs" in reply
+        if "not_differentiable" in reply:
+            self.verdict = Verdict(NOT_PROVIDED, reply["not_differentiable"])
+        elif self.verdict.status != FAILED:
+            self.verdict = judge_reply(judged, reply.get("route", ""), reply, "standard")
+            if do == "check" and self.verdict.status == FAILED:
+                self.verdict = replace(
+                    self.verdict, message=f"after timing: {self.verdict.message}"
+                )
+            self.can_run &= self.verdict.status != NOT_JUDGED
+
+
+def interleave(
+    contestants: Sequence[Contestant], seconds: float, go_on: Callable[[int], bool]
+) -> list[list[list[float]]]:
+    """For each contestant, the times of each round. A slow spell of the machine hits all alike."""
+    rounds: list[list[list[float]]] = [[] for _ in contestants]
+    order, done = list(range(len(contestants))), 0
+    while go_on(done):
+        random.shuffle(order)
+        for index in order:
+            rounds[index].append(contestants[index].round(seconds))
+        done += 1
+    return rounds

@@ -1,0 +1,64 @@
+"""One side of the gate: a candidate as it is now, or as it was at a revision of this repository."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from normcheck.suites._process import Launch
+from normcheck.suites._settings import InputError
+
+
+def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> Launch:
+    """A revision is unpacked into `folder`; the repository is left as it is."""
+    program = shutil.which(python) if python else sys.executable
+    if not program:
+        raise InputError(f"{python} is not a program. Name a Python executable")
+    launch = replace(common, spec=side, python=os.path.abspath(program))
+    if not side.startswith("git:"):
+        return replace(launch, options={"own_normcheck": bool(python)})
+
+    revision, _, spec = side.removeprefix("git:").partition(":")
+    if not revision or not spec:
+        raise InputError(f"{side} is not of the form git:REV:CANDIDATE, such as git:main:kernel.py")
+    top = Path(_git("rev-parse", "--show-toplevel"))
+    try:
+        commit = _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except InputError:
+        raise InputError(f"{revision} is not a revision of {top}. In CI, fetch it first") from None
+    tree = folder / commit[:12]
+    tree.mkdir(parents=True)
+    # An index of its own, unlike `git archive`, also brings the files marked export-ignore.
+    environment = {"GIT_INDEX_FILE": str(folder / "index")}
+    _git("-C", str(top), "read-tree", commit, **environment)
+    _git("-C", str(top), "checkout-index", "--all", f"--prefix={tree}/", **environment)
+
+    if Path(spec).is_absolute():  # As it stands, it would name the working tree's file.
+        if not Path(spec).resolve().is_relative_to(top):
+            raise InputError(f"{spec} is outside the repository {top}, and so has no revisions")
+        spec = str(tree / Path(spec).resolve().relative_to(top))
+    here = tree / Path.cwd().relative_to(top)
+    here.mkdir(parents=True, exist_ok=True)
+    # The revision's packages come before an installed copy, and before the working tree's.
+    inside = [Path(entry) for entry in sys.path if entry and Path(entry).is_relative_to(top)]
+    paths = [tree, tree / "src", *(tree / entry.relative_to(top) for entry in inside)]
+    options = {
+        "paths": tuple(str(path) for path in dict.fromkeys(paths) if path.is_dir()),
+        "own_normcheck": bool(python) or (tree / "normcheck" / "__init__.py").exists(),
+    }
+    from_top = not (here / spec).exists() and (tree / spec).is_file()
+    return replace(launch, spec=spec, folder=tree if from_top else here, options=options)
+
+
+def _git(*arguments: str, **environment: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], capture_output=True, text=True, env=os.environ | environment
+        )
+    except FileNotFoundError:
+        raise InputError("git:REV:CANDIDATE needs git, which is not installed") from None
+    if done.returncode:
+        raise InputError(f"git:REV:CANDIDATE needs a git repository: {done.stderr.strip()}")
+    return done.stdout.strip()

@@ -1,0 +1,65 @@
+"""Builds the step that a benchmark times from a candidate's functions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS
+from normcheck.suites._call import Call
+from normcheck.suites._host.candidate import REDUCE_ALL, Candidate, named
+from normcheck.suites._ops import OPS
+
+ALL_REDUCTIONS = "all"
+NAMES = ALLOWED_REDUCTIONS + ALLOWED_NORMS
+
+Arrays = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    route: str
+    run: Callable[[Any], dict[str, Any]]
+    """Timed. It takes what `setup` returns, and gives the outputs by name."""
+    setup: Callable[[Arrays], Any] = lambda arrays: arrays
+
+
+def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
+    op, module = OPS[call.op], candidate.module
+    # A vjp comes last, and is preferred: it need not repeat any of the forward pass.
+    route = candidate.routes[op.name][-1 if op.forward else 0]
+    compiled = getattr(module, "COMPILE", lambda function: function)
+    constants = call.to_dict()
+
+    def invoke(arrays: Arrays) -> dict[str, Any]:
+        return candidate.invoke(op, route, constants | arrays)
+
+    def all_reductions(arrays: Arrays) -> dict[str, Any]:
+        if REDUCE_ALL in candidate.routes[op.name]:
+            values = module.reduce_all(arrays["x"], call.abs)
+            return {name: values[name] for name in NAMES}
+        return {name: module.reduce(arrays["x"], name, call.abs) for name in NAMES}
+
+    if call.reduction == ALL_REDUCTIONS:
+        return Step(route, compiled(all_reductions))
+    if not op.forward or (together != (route == op.name)):
+        return Step(route, compiled(invoke))
+    forward = OPS[op.forward]
+    if together:
+        first = candidate.routes[forward.name][0]
+        return Step(
+            route, compiled(lambda a: candidate.invoke(forward, first, constants | a) | invoke(a))
+        )
+
+    # The backward pass alone, of a forward pass that runs untimed before each one.
+    function = (
+        compiled(getattr(module, forward.name))
+        if hasattr(module, "COMPILE") and hasattr(module, forward.name)
+        else None
+    )
+
+    def setup(arrays: Arrays) -> Any:
+        y, pullback = candidate.vjp(op, route, constants | arrays, function)
+        candidate.framework.wait(y)
+        return pullback, arrays["dy"]
+
+    return Step(route, lambda ready: named(ready[0](ready[1]), op), setup)

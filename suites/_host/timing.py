@@ -1,0 +1,133 @@
+"""The child's main program for benchmarks and the gate: it holds one workload, and times it."""
+
+import gc
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from normcheck.suites._call import Call
+from normcheck.suites._host.candidate import Candidate
+from normcheck.suites._host.clocks import CpuClock, GpuClock
+from normcheck.suites._host.frameworks import NotDifferentiableError
+from normcheck.suites._host.layouts import Placed
+from normcheck.suites._host.runner import snapshot
+from normcheck.suites._host.serve import Answer, serve
+from normcheck.suites._host.sources import Sources
+from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES, step_for
+
+
+def main(descriptor: int) -> None:
+    serve(descriptor, _load)
+
+
+def _load(
+    spec: str, device: str, paths: tuple[str, ...] = (), own_normcheck: bool = False
+) -> tuple[Candidate, Answer]:
+    """`paths` come first for imports. With `own_normcheck`, so does a normcheck found there."""
+    sys.path[:0] = paths
+    if own_normcheck:
+        _step_aside()
+    sources = Sources()
+    candidate = Candidate(spec, device)
+    bench = _Bench(candidate, sources)
+    return candidate, lambda do, **arguments: getattr(bench, do)(**arguments)
+
+
+def _step_aside() -> None:
+    """Lets the candidate import another revision of normcheck, while this one keeps timing it."""
+    ours = {
+        name: sys.modules.pop(name)
+        for name in list(sys.modules)
+        if name.split(".")[0] == "normcheck"
+    }
+    if importlib.util.find_spec("normcheck") is None:
+        sys.modules.update(ours)
+
+
+class _Bench:
+    def __init__(self, candidate: Candidate, sources: Sources) -> None:
+        self._candidate, self._sources = candidate, sources
+        self._clock = GpuClock() if candidate.device == "gpu" else CpuClock()
+        self._steps: dict[Any, Any] = {}
+        self.release()
+
+    def release(self) -> None:
+        self._placed: dict[str, Placed] = {}
+        self._once: Callable[[], float] = lambda: 0.0
+
+    def prepare(self, call: dict[str, Any], together: bool) -> dict[str, Any]:
+        """Places the inputs and makes the first call, which compiles; replies as `check` does."""
+        self.release()
+        self._call = given = Call(**call)
+        names = NAMES if given.reduction == ALL_REDUCTIONS else [given.reduction]
+        if not all(self._candidate.supports(given.but(reduction=name)) for name in names):
+            return {"declined": True}
+        key = (given.op, given.reduction, together)
+        if key not in self._steps:
+            self._steps[key] = step_for(self._candidate, given.but(x=given.x[:0]), together)
+        self._step = self._steps[key]
+        self._once = self._time_step
+        self._place(list(given.arrays))
+        return self.check()
+
+    def prepare_copy(self, size: int) -> None:
+        copy = self._clock.copier(size, int(os.environ["OMP_NUM_THREADS"]))
+        self._once = lambda: self._clock.time(copy)
+
+    def check(self, call: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The outputs of one more call; with `call`, of its values in the same memory."""
+        if call:
+            self._call = Call(**call)
+        self._place(list(self._call.arrays) if call else [])
+        try:
+            outputs = self._step.run(self._ready())
+        except NotDifferentiableError as error:
+            return {"not_differentiable": str(error)}
+        # As in a timed call: what is not finished after this wait was not timed either.
+        self._candidate.framework.wait(outputs)
+        watched = [name for name in self._placed if name not in self._candidate.overwrites]
+        return {
+            "route": self._step.route,
+            "outputs": {name: snapshot(name, value, self._call) for name, value in outputs.items()},
+            "changed": [name for name in watched if self._placed[name].values_changed()],
+            "overrun": [],
+            "stale": [],
+        }
+
+    def round(self, seconds: float) -> list[float]:
+        """The time of each call in about so many seconds, after one that warms the caches."""
+        gc.disable()
+        try:
+            self._once()
+            end = time.perf_counter() + seconds
+            times = [self._once()]
+            while time.perf_counter() < end:
+                times.append(self._once())
+        finally:
+            gc.enable()
+        return times
+
+    def sources(self) -> dict[str, str]:
+        return self._sources.files(self._candidate.module)
+
+    def _time_step(self) -> float:
+        ready, run, wait = self._ready(), self._step.run, self._candidate.framework.wait
+        return self._clock.time(lambda: wait(run(ready)))
+
+    def _ready(self) -> Any:
+        self._place([name for name in self._candidate.overwrites if name in self._placed])
+        return self._step.setup({name: placed.value for name, placed in self._placed.items()})
+
+    def _place(self, names: list[str]) -> None:
+        framework = self._candidate.framework
+        for name in names:
+            array = self._call.arrays[name]
+            if name in self._placed and framework.has_views:
+                self._placed[name].refill(array)
+            else:
+                tiles = self._call.tiles if name in ("x", "dy") else 1
+                self._placed[name] = Placed(framework, array, tiles=tiles)
+            framework.wait(self._placed[name].value)

@@ -1,0 +1,96 @@
+"""Measures one workload for several candidates, beside a plain copy of its input."""
+
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytest
+
+from normcheck.suites._contestant import Contestant, interleave
+from normcheck.suites._judge import FAILED, Verdict
+from normcheck.suites._workloads import Workload
+
+_ROUND_SECONDS = 0.04
+
+
+@dataclass(frozen=True)
+class Timing:
+    workload: Workload
+    verdict: Verdict
+    times: list[float]
+    row: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """Holds no path of normcheck's own, so that a checkout and an install compare alike."""
+        return f"{os.path.normpath(self.row['candidate'])}:{self.workload.id}"
+
+    def times_if_right(self) -> list[float]:
+        if self.row["status"] == "wrong":
+            pytest.fail(self.verdict.message, pytrace=False)
+        if not self.times:
+            pytest.skip(f"{self.row['status']}: {self.verdict.message}")
+        return self.times
+
+
+def measure(
+    workload: Workload,
+    contestants: dict[str, Contestant],
+    copier: Contestant,
+    expected_to_fail: set[str],
+    seconds_each: float,
+    least_rounds: int,
+) -> dict[str, Timing]:
+    def earns_a_time(name: str) -> bool:
+        contestant = contestants[name]
+        return contestant.can_run and (
+            contestant.verdict.status != FAILED or name in expected_to_fail
+        )
+
+    for contestant in contestants.values():
+        contestant.prepare(workload)
+    names = list(filter(earns_a_time, contestants))
+    times: dict[str, list[float]] = {}
+    copy_speed = np.nan
+    if names:
+        copier.ask("prepare_copy", size=workload.input_bytes)
+        copier.can_run = True
+        end = time.monotonic() + seconds_each * (len(names) + 1)
+        *rounds, copies = interleave(
+            [*(contestants[name] for name in names), copier],
+            min(_ROUND_SECONDS, seconds_each / least_rounds),
+            lambda done: done < least_rounds or time.monotonic() < end,
+        )
+        copy_speed = 2 * workload.input_bytes / np.median(np.concatenate(copies))
+        for name, own in zip(names, rounds, strict=True):
+            contestants[name].check_again(workload)
+            times[name] = [t for each in own for t in each] if earns_a_time(name) else []
+
+    timings = {}
+    for name, contestant in contestants.items():
+        if contestant.process.running:
+            contestant.ask("release")
+        verdict, own_times = contestant.verdict, times.get(name, [])
+        row = {"candidate": name, **workload.identity(), "message": verdict.message}
+        if verdict.status == FAILED:
+            row["status"] = "expected failure" if name in expected_to_fail else "wrong"
+        else:
+            row["status"] = "timed" if own_times else verdict.status
+        if own_times:
+            row |= _statistics(own_times, workload.traffic, float(copy_speed))
+        timings[name] = Timing(workload, verdict, own_times, row)
+    return timings
+
+
+def _statistics(times: list[float], traffic: int, copy_speed: float) -> dict[str, float]:
+    low, median, high = map(float, np.quantile(times, [0.25, 0.5, 0.75]))
+    return {
+        "median_seconds": median,
+        "iqr_seconds": high - low,
+        "calls": len(times),
+        "gb_per_s": traffic / median / 1e9,
+        "copy_gb_per_s": copy_speed / 1e9,
+        "share_of_copy": traffic / median / copy_speed,
+    }

@@ -1,0 +1,110 @@
+"""The cases that are timed: each op and pass, on a shape and a dtype."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from normcheck.reference._dtypes import FLOATS
+from normcheck.suites._call import Call, shape_text
+from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES
+from normcheck.suites._norm_data import norm_call
+from normcheck.suites._ops import NORM_OPS, OPS
+from normcheck.suites._settings import InputError
+
+Shape = tuple[int, int]
+
+NORM_SHAPES = [
+    (32, 768),
+    (512, 768),
+    (4096, 768),
+    (65536, 64),
+    (2048, 4096),
+    (8192, 4096),
+    (16, 262144),
+]
+REDUCTION_SHAPES = [(4096, 4096)]
+
+_BLOCK_ELEMENTS = 2**17  # A large input repeats a block of about this size, so its gold is cheap.
+
+
+@dataclass(frozen=True)
+class Workload:
+    op: str
+    step: str
+    """"forward", "backward" or "together"; or a reduction's name, or "all"."""
+    dtype: str
+    shape: Shape
+
+    @property
+    def id(self) -> str:
+        return f"{self.op}/{self.step}/{self.dtype}/{shape_text(self.shape)}"
+
+    @property
+    def input_bytes(self) -> int:
+        return math.prod(self.shape) * FLOATS[self.dtype].itemsize
+
+    @property
+    def traffic(self) -> int:
+        """The least bytes that must move: x and y; x, dy and dx; both of those; or x alone."""
+        return self.input_bytes * {"forward": 2, "backward": 3, "together": 5}.get(self.step, 1)
+
+    def identity(self) -> dict[str, object]:
+        shape = {"shape": shape_text(self.shape), "width": self.shape[1]}
+        return {"case": self.id, "op": self.op, "step": self.step, "dtype": self.dtype, **shape}
+
+    def is_offered(self, routes: dict[str, list[str]]) -> bool:
+        forward = OPS[self.op].forward if self.step == "together" else None
+        return self.op in routes and (not forward or forward in routes)
+
+    def call(self, draw: int = 0) -> Call:
+        step = self.step if self.op == "reduce" else ""  # Two steps of a gradient share its gold.
+        return _call(self.op, step, self.dtype, self.shape, draw)
+
+
+@functools.lru_cache(maxsize=64)
+def _call(op: str, reduction: str, dtype: str, shape: Shape, draw: int) -> Call:
+    rows, width = shape
+    least = min(rows, max(2, -(-_BLOCK_ELEMENTS // width)))
+    block = next(count for count in range(least, rows + 1) if rows % count == 0)
+    random = np.random.default_rng([draw, rows, width])
+    if not reduction:
+        # A small dy keeps the sums over many rows within float16.
+        call = norm_call(
+            random, op, dtype, (block, width), dy="noise" if block == rows else "0.125"
+        )
+        return call.but(tiles=rows // block)
+    values = random.standard_normal((block, width))
+    if reduction == "prod":  # A product of noise underflows, and then could not be judged.
+        values = np.sign(values)
+        values[-1, -1] *= 1 + random.integers(1, 5) / 64
+    return Call(op, values.astype(FLOATS[dtype]), reduction=reduction, tiles=rows // block)
+
+
+def workloads(
+    shapes: Sequence[str], dtypes: Sequence[str], default_shapes: Sequence[Shape] | None = None
+) -> Iterator[Workload]:
+    """Raises InputError for a shape or a dtype that is not one."""
+    for dtype in dtypes:
+        if dtype not in FLOATS:
+            raise InputError(f"--dtype {dtype} is not one of {', '.join(FLOATS)}")
+    given = list(dict.fromkeys(map(_parsed, shapes))) or default_shapes
+    for dtype in dict.fromkeys(dtypes or ["float32"]):
+        for shape, op in product(given or NORM_SHAPES, NORM_OPS):
+            for step in ("backward", "together") if op.forward else ("forward",):
+                yield Workload(op.name, step, dtype, shape)
+        for shape, name in product(given or REDUCTION_SHAPES, [*NAMES, ALL_REDUCTIONS]):
+            yield Workload("reduce", name, dtype, shape)
+
+
+def _parsed(text: str) -> Shape:
+    found = re.fullmatch(r"\s*([1-9][0-9]{0,11})\s*[xX\u00d7]\s*([1-9][0-9]{0,11})\s*", text)
+    if not found:
+        raise InputError(f"--shape {text} is not ROWSxWIDTH with both at least 1, such as 4096x768")
+    if int(found[1]) * int(found[2]) > 2**33:
+        raise InputError(f"--shape {text} has more than 2^33 elements")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,1 @@
+"""pytest-benchmark tests for any candidate."""

@@ -1,0 +1,9 @@
+"""`fused`, which benchmarks time inside tf.function instead of eagerly."""
+
+import functools
+
+import tensorflow as tf
+
+from normcheck.suites.candidates.fused import *  # noqa: F403
+
+COMPILE = functools.partial(tf.function, autograph=False)
