@@ -11,3 +11,4 @@ require_native_ops()
 layer_norm = impl.layer_norm
 rms_norm = impl.rms_norm
 reduce = impl.reduce
+reduce_all = impl.summarize
