@@ -1,4 +1,8 @@
-"""Times the kernels beside PyTorch's and a device copy, on inputs far larger than L2."""
+"""Times the kernels beside PyTorch's and a device copy, on inputs far larger than L2.
+
+Calls are queued back to back, so the figure is the GPU's alone. `normcheck bench` waits for each
+call, which adds the host's time to launch it: too much beside a goal of 90% of a copy.
+"""
 
 import csv
 import itertools

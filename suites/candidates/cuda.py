@@ -20,3 +20,4 @@ layer_norm_grad = _launchers.layer_norm_grad
 rms_norm = _launchers.rms_norm
 rms_norm_grad = _launchers.rms_norm_grad
 reduce = _launchers.reduce
+reduce_all = _launchers.summarize

@@ -12,3 +12,4 @@ layer_norm_grad = _emulator.layer_norm_grad
 rms_norm = _emulator.rms_norm
 rms_norm_grad = _emulator.rms_norm_grad
 reduce = _emulator.reduce
+reduce_all = _emulator.summarize
