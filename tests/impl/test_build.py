@@ -1,0 +1,142 @@
+"""The first-use build. A stand-in compiler keeps most of these tests short."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from normcheck import impl
+from normcheck.impl import _build
+from normcheck.impl._build import Build
+from normcheck.impl._cache import cache_folder
+from tests.support import environment, python
+
+COMPILER = """#!/bin/sh
+case "$*" in *-dM*|*--version*) exec c++ "$@";; esac
+echo "$*" >> "$(dirname "$0")/log"
+while [ "$1" != -o ]; do shift; done
+echo half > "$2"
+while [ -e "$(dirname "$0")/hold" ]; do sleep 0.05; done
+echo whole > "$2"
+"""
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    """Gives the stand-in's command lines so far, and forgets them."""
+    (tmp_path / "cxx").write_text(COMPILER)
+    (tmp_path / "cxx").chmod(0o755)
+    monkeypatch.setenv("CXX", str(tmp_path / "cxx"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def read():
+        (tmp_path / "log").touch()
+        lines = (tmp_path / "log").read_text().splitlines()
+        (tmp_path / "log").unlink()
+        return lines
+
+    return read
+
+
+def test_concurrent_first_uses_build_once_and_say_so(log, capsys):
+    with ThreadPoolExecutor(4) as pool:
+        (library,) = set(pool.map(lambda _: Build().library(), range(4)))
+    assert sum("-shared" in line for line in log()) == 1
+    assert capsys.readouterr().err.count("normcheck: building the fused ops") == 1
+    assert library.parent.stat().st_mode & 0o077 == 0
+    assert Build().library() == library
+    assert log() == []
+
+
+def test_an_edit_recompiles_only_what_includes_it(log, tmp_path, monkeypatch):
+    monkeypatch.setattr(_build, "KERNELS", shutil.copytree(_build.KERNELS, tmp_path / "kernels"))
+    before = Build().library()
+    log()
+    with (tmp_path / "kernels/cpu/tally.h").open("a") as header:
+        header.write("\n")
+    assert Build().library() != before
+    compiled, linked = log()
+    assert "cpu/reduce.cc" in compiled
+    assert "-shared" in linked
+
+
+def test_other_cpu_features_get_another_library(log, monkeypatch):
+    before = Build().library()
+    monkeypatch.setenv("NORMCHECK_CXXFLAGS", "-DOTHER_CPU")
+    assert Build().library() != before
+
+
+def test_a_build_that_is_killed_half_way_leaves_nothing_that_is_used(log, tmp_path):
+    (tmp_path / "hold").touch()
+    command = [sys.executable, "-c", "from normcheck import impl; impl.load()"]
+    with subprocess.Popen(command, env=environment(), start_new_session=True) as first:
+        while not list(cache_folder().glob("unfinished-*/*.o")):
+            assert first.poll() is None
+            time.sleep(0.05)
+        os.killpg(first.pid, signal.SIGKILL)
+    (tmp_path / "hold").unlink()
+    Build().library()
+    assert {path.read_text() for path in cache_folder().glob("*.*o")} == {"whole\n"}
+    assert not list(cache_folder().glob("unfinished-*"))
+
+
+def test_a_compile_error_and_an_unwritable_cache_are_named(log, tmp_path, monkeypatch):
+    (tmp_path / "cxx").write_text(
+        COMPILER.replace("echo half", "echo 'error: no luck' >&2; exit 1 #")
+    )
+    with pytest.raises(impl.BuildError, match="error: no luck"):
+        Build().library()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cxx"))
+    with pytest.raises(impl.BuildError, match=r"cannot write the build cache.*XDG_CACHE_HOME"):
+        Build().library()
+
+
+def test_a_damaged_library_is_made_again_and_works_under_xla_when_loaded_late(tmp_path):
+    library = Build().library()
+    copy = shutil.copytree(
+        cache_folder(), tmp_path / "normcheck", ignore=shutil.ignore_patterns("unfinished-*")
+    )
+    os.truncate(copy / library.name, 4096)
+    source = """
+        import numpy as np, tensorflow as tf
+        tf.function(tf.sin, jit_compile=True)(tf.ones(2))
+        import normcheck
+        normcheck.impl.load()
+        x = np.float32([[1, 2, 4]])
+        normcheck.assert_layer_norm_close(tf.function(normcheck.impl.layer_norm, jit_compile=True)(x), x)
+    """
+    python(source, XDG_CACHE_HOME=tmp_path)
+
+
+def test_without_a_compiler_the_functions_warn_once_and_still_work(tmp_path):
+    source = """
+        import warnings
+        import numpy as np
+        import normcheck
+        from normcheck import impl
+        x = np.float32([[1, 2, 4]])
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            normcheck.assert_layer_norm_close(impl.layer_norm(x), x)
+            normcheck.assert_rms_norm_close(impl.rms_norm(x), x)
+            assert impl.summarize(x)["sum"] == 7
+        print(*[w.message for w in caught if w.category is RuntimeWarning], sep="\\n")
+    """
+    (warning,) = python(source, PATH=tmp_path, CXX="").splitlines()
+    assert "plain TensorFlow ops" in warning
+    assert "apt install g++" in warning
+
+
+def test_without_a_compiler_fused_is_refused_and_doctor_says_why(cli, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    result = cli.run("fused")
+    assert result.code == 2
+    assert "apt install g++" in result.text
+    lines = dict(line.split(":", 1) for line in cli("doctor").text.splitlines())
+    assert {"TensorFlow", "Compiler", "SIMD target", "CUDA", "Cache"} <= set(lines)
+    assert "no-such-compiler" in lines["Compiler"]

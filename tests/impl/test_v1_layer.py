@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_slim
+
+from normcheck import impl
+from tests.support import noise
+
+v1 = tf.compat.v1
+
+
+@pytest.mark.parametrize("activation", [None, tf.nn.relu], ids=["linear", "relu"])
+@pytest.mark.parametrize("scale", [True, False])
+@pytest.mark.parametrize("center", [True, False])
+def test_outputs_and_gradients_agree_with_tf_slim(center, scale, activation):
+    values, dy = noise(2, 3, 5, 24)
+    options = {"center": center, "scale": scale, "activation_fn": activation}
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 5, 24])
+        outputs = {
+            "ours": impl.layer_norm_custom(x, scope="ours", **options),
+            "slim": tf.reshape(
+                tf_slim.layer_norm(tf.reshape(x, [-1, 24]), scope="slim", **options), [-1, 5, 24]
+            ),
+        }
+        results = []
+        for scope, y in outputs.items():
+            variables = v1.trainable_variables(scope)
+            assert len(variables) == center + scale
+            session.run([v.assign(noise(24, seed=k)) for k, v in enumerate(variables)])
+            results.append(session.run([y, *v1.gradients(y, [x, *variables], dy)], {x: values}))
+    for ours, slim in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, slim, rtol=0, atol=1e-4)

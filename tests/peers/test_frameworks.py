@@ -1,0 +1,74 @@
+"""Candidates in each framework, run for real. tox installs them all; a missing one is an error."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import normcheck
+from normcheck import reference
+from tests.support import ROOT, noise
+
+SOME = (
+    "-k",
+    "bfloat16/2x3x4 or float64/2x3x4 or float32/0x8 or interleaved/float32 or float32/13x33/only-beta",
+)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+def test_the_template_conforms_and_its_gradients_come_from_autodiff(cli, framework):
+    cli("init", "mine.py", "--framework", framework)
+    result = cli.run("mine.py", *SOME)
+    assert result.code == 0, result.text
+    assert "layer_norm_grad/shapes/bfloat16/2x3x4/noise" in result.cases("passed")
+
+
+def test_the_examples_conform(cli):
+    result = cli.run(
+        ROOT / "examples/torch_kernel.py", "-k", "layouts/ or shapes/ or state or short-"
+    )
+    assert result.code == 0, result.text
+    assert "rms_norm_grad/layouts/bfloat16/2x3x4/both-permuted" in result.cases("passed")
+    assert cli.run(ROOT / "examples/c_kernel.py", "--level=strict", "-k", "/float32/").code == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "status"),
+    [
+        ("F.layer_norm(x, x.shape[-1:], gamma, beta, epsilon).detach()", 0, "not provided"),
+        ("F.layer_norm(x.detach(), x.shape[-1:], gamma, beta, epsilon)", 1, "failed"),
+    ],
+    ids=["for-inference", "dx-cut-off"],
+)
+def test_a_kernel_without_a_backward_pass_is_told_from_one_with_a_broken_one(
+    cli, body, code, status
+):
+    source = f"import torch.nn.functional as F\nFRAMEWORK = 'torch'\nlayer_norm = lambda x, gamma, beta, epsilon: {body}"
+    Path("mine.py").write_text(source)
+    result = cli.run("mine.py", "-k", "shapes/float32/2x3x4")
+    assert result.code == code
+    assert any(case.startswith("layer_norm_grad") for case in result.cases(status))
+
+
+def test_a_missing_extra_names_its_install_command(cli, monkeypatch, tmp_path):
+    Path("onnxruntime.py").write_text("raise ModuleNotFoundError(name='onnxruntime')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    result = cli.run("onnxruntime")
+    assert result.code == 2
+    assert "pip install '.[onnxruntime]'" in result.text
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+def test_the_assertions_take_bfloat16_arrays_of_any_framework(framework):
+    library = __import__(framework)
+    convert = {
+        "torch": lambda a: library.tensor(a.astype(np.float32), requires_grad=True).bfloat16(),
+        "jax": lambda a: library.numpy.asarray(a),
+        "tensorflow": lambda a: library.Variable(a),
+    }[framework]
+    x = noise(4, 8, dtype=ml_dtypes.bfloat16)
+    y = reference.layer_norm(x).astype(x.dtype)
+    normcheck.assert_layer_norm_close(convert(y), convert(x))
+    with pytest.raises(AssertionError, match="wanted"):
+        normcheck.assert_layer_norm_close(convert(-y), convert(x))

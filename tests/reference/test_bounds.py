@@ -1,0 +1,113 @@
+"""The bounds are the documented ones, and the comparison lets nothing slip through."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import normcheck
+from normcheck import reference
+from tests.support import noise
+
+U = 2.0**-24
+TINY = 2.0**-126
+
+
+@pytest.mark.parametrize("level", ["standard", "strict"])
+def test_the_bounds_are_those_of_the_docs(level):
+    x, dy = (noise(2, 6, 9) + 2).astype(ml_dtypes.bfloat16)
+    gamma, beta = noise(2, 9)
+    standard = level == "standard"
+    wide, up = x.astype(float), dy.astype(float)
+    r = 1 / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
+    h, w = (wide - wide.mean(1, keepdims=True)) * r, up * gamma
+
+    def mean(values):
+        return values.mean(1, keepdims=True)
+
+    cn, cm = (8 + 9 * standard) * U, (8 + 6 * standard) * U
+    k, e, uh = standard * r * np.sqrt(mean(wide**2)), (1 + standard), standard * 2 * 2.0**-8
+    eh = cn * (1 + k) * (1 + abs(h))
+    y = reference.expect_layer_norm(x, gamma, beta, level=level)
+    dx, dgamma, dbeta = reference.expect_layer_norm_grad(dy, x, gamma, level=level)
+    spread = (cn * (1 + k) + uh) * (abs(w) + mean(abs(w)) + abs(h) * mean(abs(w * h)))
+    for expected, wanted in [
+        (
+            y,
+            abs(gamma) * eh
+            + 4 * U * abs(beta)
+            + e * 2.0**-8 * (abs(y.gold) + standard * abs(gamma * h)),
+        ),
+        (
+            dx,
+            r * (spread + eh * abs(mean(w * h)) + abs(h) * mean(abs(w) * eh))
+            + e * 2.0**-8 * abs(dx.gold),
+        ),
+        (dgamma, (abs(up) * eh).sum(0) + (cm + uh) * abs(up * h).sum(0) + e * U * abs(dgamma.gold)),
+        (dbeta, cm * abs(up).sum(0) + e * U * abs(dbeta.gold)),
+    ]:
+        np.testing.assert_allclose(expected.bound, wanted + TINY, rtol=1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 7.0])
+def test_one_bad_element_fails(value):
+    expected = reference.expect_layer_norm(noise(3, 4))
+    got = expected.gold.copy()
+    got[1, 2] = value
+    assert np.argwhere(expected.error_over_bound(got) > 1).tolist() == [[1, 2]]
+
+
+def test_a_non_finite_input_excuses_its_own_row_alone_and_must_show_there():
+    expected = reference.expect_rms_norm(np.float32([[1, np.inf], [3, 3]]), epsilon=0)
+    assert expected.error_over_bound([[0, np.nan], [1, 1]]).max() == 0
+    assert expected.error_over_bound([[np.nan, np.inf], [1, 1]]).max() == 0
+    for wrong in ([[0, 1], [1, 1]], [[5, np.nan], [1, 1]], [[0, np.nan], [np.nan, 1]]):
+        assert expected.error_over_bound(wrong).max() > 1
+
+
+def test_infinity_passes_only_where_the_result_overflows_and_with_its_sign():
+    expected = reference.expect_rms_norm(np.float16([9] + [0] * 99), np.full(100, 9000, np.float16))
+    rest = [0] * 99
+    assert expected.error_over_bound([np.inf, *rest]).max() == 0
+    assert expected.error_over_bound([-np.inf, *rest]).max() > 1
+    assert expected.error_over_bound([np.inf, np.inf, *rest[1:]]).max() > 1
+
+
+def test_an_ill_conditioned_row_must_be_finite_at_standard_and_right_at_strict():
+    x = np.full((1, 256), 1234, np.float32)
+    assert reference.expect_layer_norm(x).error_over_bound(x).max() == 0
+    assert reference.expect_layer_norm(x).error_over_bound(x * np.nan).min() > 1
+    assert reference.expect_layer_norm(x, level="strict").error_over_bound(x * 1e-8).min() > 1
+
+
+def test_the_assertions_name_the_worst_element():
+    x, gamma = noise(4, 8), noise(8)
+    y = reference.layer_norm(x, gamma).astype(np.float32)
+    normcheck.assert_layer_norm_close(y, x, gamma, level="strict")
+    y[2, 5] += 1e-4
+    with pytest.raises(AssertionError, match=r"y\[2, 5\]: got .*, wanted .*, bound .*1 of 32"):
+        normcheck.assert_layer_norm_close(y, x, gamma)
+    with pytest.raises(AssertionError, match=r"y has shape \[8\], not \[4, 8\]"):
+        normcheck.assert_rms_norm_close(y[0], x)
+    with pytest.raises(AssertionError, match="y is float16, but x is float32"):
+        normcheck.assert_rms_norm_close(y.astype(np.float16), x)
+
+
+@pytest.mark.parametrize("norm", ["layer_norm", "rms_norm"])
+def test_the_gradient_assertions_judge_each_gradient(norm):
+    (dy, x), gamma = noise(2, 4, 8), noise(8)
+    grads = [g.astype(np.float32) for g in getattr(reference, f"{norm}_grad")(dy, x, gamma)]
+    check = getattr(normcheck, f"assert_{norm}_grad_close")
+    check(grads, dy, x, gamma)
+    for k, name in enumerate(["dx", "dgamma", "dbeta"][: len(grads)]):
+        with pytest.raises(AssertionError, match=rf"{name}\["):
+            check([g * np.float32(1 + 0.001 * (j == k)) for j, g in enumerate(grads)], dy, x, gamma)
+    with pytest.raises(AssertionError, match="dgamma is None"):
+        check([grads[0], None, *grads[2:]], dy, x, gamma)
+
+
+def test_an_assertion_never_passes_in_silence_on_what_it_cannot_judge():
+    x = np.float32([[1e20, 2e20], [1, 3]])
+    with pytest.raises(ValueError, match=r"nothing can be judged.*above 1e\+15"):
+        normcheck.assert_layer_norm_close(x[:1], x[:1])
+    with pytest.warns(RuntimeWarning, match="not judged in full"):
+        normcheck.assert_layer_norm_close(np.float32([[0, 0], [-1, 1]]), x, epsilon=0)

@@ -1,0 +1,117 @@
+import csv
+import json
+import math
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from normcheck.reports import _folder
+from normcheck.reports._conformance import Run
+
+NAME = "=cmd|<script>$x$ [a](b) *c*"
+MESSAGE = "@SUM(1)\n```\n<img src=x>\x1b[2J\x00"
+STORED = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    row = {
+        "candidate": NAME,
+        "case": "a/b",
+        "op": "layer_norm",
+        "check": "values",
+        "dtype": "float32",
+        "width": 3,
+    }
+    rows = [
+        row
+        | {"status": "failed", "symptom": NAME, "message": MESSAGE, "error_over_bound": math.inf}
+    ]
+    run = Run.new(
+        level="strict",
+        profile="quick",
+        device="cpu",
+        seed=0,
+        hardware="",
+        problem="",
+        notes=[],
+        rows=rows,
+        candidates={NAME: {"emulated": True}},
+    )
+    assert "\x1b" not in _folder.publish(run, tmp_path)
+    return tmp_path
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize("name", ["report.html", "summary.md"])
+def test_a_candidates_words_stay_text_in_a_browser(folder, name):
+    source = (folder / name).read_text()
+    page = Page(
+        source if name.endswith("html") else MarkdownIt("commonmark").enable("table").render(source)
+    )
+    assert not page.tags & {"script", "a", "em"}
+    assert all(source.startswith("data:") for source in page.sources)
+    assert f"{NAME} (emulated)" in page.text
+    assert "<img src=x>" in page.text
+
+
+def test_a_candidates_words_stay_text_in_a_spreadsheet_and_in_xml(folder):
+    with (folder / "results.csv").open(newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["candidate"], row["message"][:8], row["error_over_bound"]) == (
+        f"'{NAME}",
+        "'@SUM(1)",
+        "inf",
+    )
+    assert "<img src=x>" in ElementTree.parse(folder / "junit.xml").find(".//failure").text
+
+
+def test_report_draws_the_same_files_again(folder, cli):
+    names = ["results.csv", "junit.xml", "summary.md"]
+    before = [(folder / name).read_text() for name in names]
+    for name in [*names, "report.html"]:
+        (folder / name).unlink()
+    assert cli("report", folder).code == 0
+    assert [(folder / name).read_text() for name in names] == before
+    assert (folder / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "holds none of"),
+        ("{", "damaged"),
+        (json.dumps({"format_version": 2}), "Upgrade normcheck"),
+    ],
+)
+def test_report_refuses_what_it_cannot_read(cli, content, words):
+    if content:
+        Path("run.json").write_text(content)
+    result = cli("report", ".")
+    assert result.code == 2
+    assert words in result.text
+
+
+def test_files_of_format_version_1_still_open(cli):
+    for path in STORED.iterdir():
+        Path(path.name).write_bytes(path.read_bytes())
+    assert cli("report", ".").code == 0
+    summary = Path("summary.md").read_text()
+    assert all(f"## {title}: " in summary for title in ("Conformance", "Benchmarks", "Gate"))
+    assert cli("run", "faulty:alignment-assumed", "--replay", "case.npz").code == 1

@@ -1,0 +1,112 @@
+"""Benchmarks. Where a time matters, the kernel sleeps so long that no machine changes the outcome."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from normcheck.suites._host.clocks import GpuClock
+from tests.support import candidate
+
+QUICK = ("--shape", "8x16", "--benchmark-max-time=0.02", "--benchmark-min-rounds=2")
+
+
+def test_a_row_carries_its_figures_hardware_and_versions(cli):
+    result = cli("bench", "sound:two-pass", "numpy", *QUICK, "--benchmark-json=saved.json")
+    assert result.code == 0
+    table = result.table("bench.csv").set_index(["candidate", "case"])
+    assert len(table.loc["sound:two-pass"]) == 6
+    assert len(table.loc["numpy"]) == 10
+    row = table.loc["sound:two-pass", "layer_norm_grad/together/float32/8x16"]
+    assert row["gb_per_s"] == pytest.approx(5 * 8 * 16 * 4 / row["median_seconds"] / 1e9)
+    assert row["share_of_copy"] == pytest.approx(row["gb_per_s"] / row["copy_gb_per_s"])
+    assert "cores" in row["hardware"]
+    assert "numpy" in row["versions"]
+    saved = {b["fullname"]: b for b in json.loads(Path("saved.json").read_text())["benchmarks"]}
+    stats = saved["sound:two-pass:layer_norm_grad/together/float32/8x16"]["stats"]
+    assert (stats["median"], stats["rounds"]) == pytest.approx(
+        (row["median_seconds"], row["calls"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("layer_norm = lambda x, *rest: x", "got"),
+        ("kept = {}\nlayer_norm = lambda *a: kept.setdefault(0, right(*a))", "after timing"),
+        (
+            "calls = iter(range(10**9))\nlayer_norm = lambda *a: right(*a) + (next(calls) > 2)",
+            "after timing",
+        ),
+    ],
+    ids=["wrong", "cached", "wears-out"],
+)
+def test_a_wrong_kernel_gets_no_time_unless_that_is_expected(cli, source, words):
+    result = cli("bench", candidate(source), *QUICK)
+    assert result.code == 1
+    assert words in result.text
+    assert result.table("bench.csv")[["status", "median_seconds"]].to_numpy().tolist() == [
+        ["wrong", ""]
+    ]
+    Path("known").write_text("layer_norm/*")
+    assert cli("bench", "kernel.py", *QUICK, "--expect-failures=known").code == 0
+    ((status, seconds),) = result.table("bench.csv")[["status", "median_seconds"]].to_numpy()
+    assert status == "expected failure"
+    assert seconds > 0
+
+
+def test_together_makes_one_forward_pass_for_each_backward_pass(cli):
+    source = """
+        from normcheck import reference
+        def note(letter):
+            with open("calls", "a") as file:
+                file.write(letter)
+        def layer_norm(*arguments):
+            note("x")
+        def layer_norm_vjp(x, gamma, beta, epsilon):
+            def backward(dy):
+                note("b")
+                return [g.astype(x.dtype) for g in reference.layer_norm_grad(dy, x, gamma, epsilon)]
+            note("f")
+            return right(x, gamma, beta, epsilon), backward
+    """
+    assert cli("bench", candidate(source), *QUICK, "-k", "together").code == 0
+    assert Path("calls").read_text().replace("fb", "") == ""
+
+
+def test_save_and_compare_work_and_a_comparison_that_matches_nothing_fails(cli):
+    compare = ("--benchmark-compare", "--benchmark-compare-fail=median:10000%")
+    assert cli("bench", candidate(), *QUICK, "--benchmark-save=first").code == 0
+    assert cli("bench", "./kernel.py", *QUICK, *compare).code == 0
+    result = cli("bench", candidate(name="other.py"), *QUICK, *compare)
+    assert (result.code, "matches nothing" in result.text) == (1, True)
+    candidate("import time\nlayer_norm = lambda *a: time.sleep(0.2) or right(*a)")
+    result = cli("bench", "kernel.py", *QUICK, *compare)
+    assert (result.code, "Performance has regressed" in result.text) == (1, True)
+
+
+@pytest.mark.parametrize("words", [["--shape", "4096"], ["--shape", "0x4"], ["--dtype", "half"]])
+def test_a_bad_shape_or_dtype_exits_2(cli, words):
+    result = cli("bench", candidate(), *words)
+    assert result.code == 2
+    assert " ".join(words) in result.text
+
+
+def test_gpu_timing_flushes_l2_before_and_waits_for_the_whole_device_inside():
+    calls = []
+
+    class Driver:
+        def __getattr__(self, name):
+            def call(*arguments):
+                calls.append(name)
+                if name == "cuEventElapsedTime":
+                    arguments[0].contents.value = 250.0
+                return 0
+
+            return call
+
+    clock = GpuClock(Driver())
+    calls.clear()
+    assert clock.time(lambda: calls.append("work")) == 0.25
+    order = "cuMemsetD8_v2 cuCtxSynchronize cuEventRecord work cuCtxSynchronize cuEventRecord"
+    assert [call for call in calls if call != "cuCtxSetCurrent"][:6] == order.split()

@@ -1,0 +1,134 @@
+"""The gate. Its thresholds here are so far from the kernels' ratios that no noise matters."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from normcheck.reports import _gate_statistics
+from tests.support import candidate
+
+QUICK = ("--shape=8x16", "--budget=0.1", "--threshold=900")
+SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.1) or right(*a)"
+RMS = "from normcheck.suites.catalogue._norm import Norm\nrms_norm = Norm().rms_norm"
+
+
+def verdicts(result):
+    table = result.table("gate.csv")
+    return dict(zip(table["case"].str.partition("/")[0], table["verdict"], strict=True))
+
+
+def git(*words):
+    subprocess.run(
+        ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words],
+        check=True,
+        capture_output=True,
+    )
+
+
+def test_a_revision_brings_its_own_package_and_a_slower_head_is_a_regression(cli):
+    candidate(name="src/mine/__init__.py")
+    Path("kernel.py").write_text("from mine import layer_norm")
+    for words in (["init"], ["add", "."], ["commit", "-m", "fast"]):
+        git(*words)
+    candidate(SLOW, "src/mine/__init__.py")
+    git("commit", "-am", "slow")
+    result = cli("gate", "git:HEAD~:kernel.py", "git:HEAD:kernel.py", *QUICK)
+    assert (result.code, verdicts(result)) == (1, {"layer_norm": "regression"})
+    assert result.text.count("src/mine/__init__.py") == 2
+    assert "Warning" not in result.text
+
+
+def test_two_files_over_one_package_pass_with_a_warning(cli):
+    candidate(name="shared_kernel.py")
+    Path("a.py").write_text("from shared_kernel import layer_norm")
+    Path("b.py").write_text("from shared_kernel import layer_norm  # new")
+    result = cli(
+        "gate", "a.py", "b.py", *QUICK, "--threshold=100000", "--base-python", sys.executable
+    )
+    assert (result.code, verdicts(result)) == (0, {"layer_norm": "fine"})
+    assert "Warning: apart from the candidate files" in result.text
+    assert "shared_kernel.py" in result.text
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "code", "wanted"),
+    [
+        (RMS, "layer_norm = lambda x, *rest: x", 1, {"layer_norm": "wrong", "rms_norm": "missing"}),
+        ("layer_norm = lambda x, *rest: x", RMS, 0, {"layer_norm": "new", "rms_norm": "new"}),
+        ("", "supports = lambda case: False", 1, {"layer_norm": "missing"}),
+        ("", "import os\nlayer_norm = lambda *a: os._exit(1)", 1, {"layer_norm": "wrong"}),
+        (
+            "supports = lambda case: False",
+            "supports = lambda case: False",
+            2,
+            {"layer_norm": "declined"},
+        ),
+    ],
+)
+def test_what_head_lacks_or_gets_wrong_fails_and_what_base_does_is_new(
+    cli, base, head, code, wanted
+):
+    result = cli("gate", candidate(base, "base.py"), candidate(head, "head.py"), *QUICK)
+    assert (result.code, verdicts(result)) == (code, wanted)
+
+
+@pytest.mark.parametrize(
+    ("base", "words"),
+    [
+        ("git:nope:kernel.py", "nope is not a revision"),
+        ("git:HEAD", "git:REV:CANDIDATE"),
+        ("gone.py", "no such file"),
+        ("a.json", "one of each"),
+    ],
+)
+def test_a_side_that_cannot_be_had_exits_2(cli, base, words):
+    git("init")
+    result = cli("gate", base, candidate(), *QUICK)
+    assert result.code == 2
+    assert words in result.text
+
+
+def saved(name, cpu="one", iqr=0.01, **medians):
+    benchmarks = [
+        {"fullname": case, "stats": {"median": m, "iqr": iqr, "rounds": 50}}
+        for case, m in medians.items()
+    ]
+    Path(name).write_text(
+        json.dumps({"machine_info": {"cpu": {"brand_raw": cpu}}, "benchmarks": benchmarks})
+    )
+    return name
+
+
+@pytest.mark.parametrize(
+    ("head", "code", "words"),
+    [
+        ({"a": 1.0, "b": 2.0, "c": 1.0}, 0, "1 new"),
+        ({"a": 1.1, "b": 2.0}, 1, "1 regression"),
+        ({"a": 1.05, "b": 2.0}, 3, "1 undecided"),
+        ({"a": 1.0}, 1, "1 missing"),
+        ({"a": 1.0, "b": 2.0, "cpu": "two"}, 0, "the hardware differs"),
+        ({"c": 1.0}, 2, "no benchmark in common"),
+        ({"a": 0.0}, 2, "not a file that pytest-benchmark saved"),
+    ],
+)
+def test_saved_files_are_compared(cli, head, code, words):
+    result = cli("gate", saved("base.json", a=1.0, b=2.0), saved("head.json", **head))
+    assert result.code == code
+    assert words in result.text
+
+
+@pytest.mark.parametrize("cases", [1, 14])
+def test_the_intervals_hold_for_all_cases_together(cases):
+    random = np.random.default_rng(0)
+    alarms = sum(
+        any(
+            interval.low > 1
+            for interval in _gate_statistics.intervals(random.normal(0, 0.03, (cases, 4)).tolist())
+        )
+        for _ in range(1000)
+    )
+    assert 25 <= alarms <= 70

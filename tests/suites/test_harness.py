@@ -1,0 +1,93 @@
+"""Parts of the harness that no catalogue kernel exercises."""
+
+import numpy as np
+import pytest
+
+from normcheck.suites import _known_faults, _norm_grid, _reduction_grid
+from normcheck.suites._deaths import Deaths
+from normcheck.suites._host import layouts
+from normcheck.suites._host.frameworks import Framework
+from normcheck.suites._settings import Recipe, Settings
+from normcheck.suites.catalogue import KERNELS
+from tests.support import candidate, noise
+
+
+@pytest.mark.parametrize("layout", ["", *layouts.LAYOUTS])
+@pytest.mark.parametrize("shape", [(8,), (3, 8), (2, 3, 5)])
+def test_a_layout_is_what_the_candidate_is_told_it_is(layout, shape):
+    values = np.broadcast_to(noise(shape[-1]), shape) if layout == "broadcast" else noise(*shape)
+    view = layouts.Placed(Framework("cpu"), values, layout).value
+    assert (view == values).all()
+    assert layouts.is_contiguous(shape, layout) == view.flags.c_contiguous
+    if layouts.is_aligned(values, layout):
+        assert view.ctypes.data % 16 == 0
+
+
+def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
+    grids = [
+        _norm_grid.values,
+        _norm_grid.ranks,
+        _norm_grid.layouts,
+        _norm_grid.huge,
+        _norm_grid.all_paths,
+    ]
+    grids += [_known_faults.recipes, _reduction_grid.values]
+    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 64
+
+
+def test_the_full_profile_goes_past_2_to_the_31_elements():
+    assert (
+        max(np.prod(recipe.shape) for recipe in _norm_grid.huge(Settings(profile="full"))) > 2**31
+    )
+
+
+def test_the_catalogue_has_enough_of_each_kind():
+    def count(is_sound, is_reduction):
+        return sum(
+            (k.is_sound, k.functions == ("reduce",)) == (is_sound, is_reduction)
+            for k in KERNELS.values()
+        )
+
+    assert count(False, False) >= 40
+    assert count(True, False) >= 8
+    assert count(False, True) >= 12
+    assert count(True, True) >= 3
+
+
+def test_only_cases_like_the_fatal_ones_are_skipped_and_only_once_time_is_lost():
+    def recipe(dtype, width):
+        return Recipe("layer_norm", dtype, (1, width), "")
+
+    deaths = Deaths(timeout=1)
+    deaths.record(recipe("float32", 9), "values", False, 0.1)
+    for width in (1, 2, 3):
+        assert not deaths.reason_to_skip(recipe("float16", width), "values")
+        deaths.record(recipe("float16", width), "values", True, 6)
+    assert "same dtype" in deaths.reason_to_skip(recipe("float16", 4), "values")
+    assert not deaths.reason_to_skip(recipe("float32", 4), "values")
+
+
+def test_bits_that_follow_the_thread_count_fail_at_strict_alone(cli):
+    source = """
+        import os
+        def layer_norm(x, *rest):
+            y = right(x, *rest)
+            return np.nextafter(y, 0 * y) if os.environ.get("OMP_NUM_THREADS") in ("1", "3") else y
+    """
+    select = ("-k", "float32/13x33 and (threads/ or repeats/)")
+    assert cli.run(candidate(source), *select).code == 0
+    result = cli.run("kernel.py", "--level=strict", *select)
+    assert result.code == 1
+    assert "bits change with the thread count" in result.text
+
+
+def test_a_gradient_function_and_a_vjp_are_both_judged(cli):
+    source = """
+        from normcheck.suites.catalogue._norm import Norm
+        layer_norm_grad = Norm().layer_norm_grad
+        def layer_norm_vjp(x, gamma, beta, epsilon):
+            return right(x, gamma, beta, epsilon), lambda dy: layer_norm_grad(-dy, x, gamma, epsilon)
+    """
+    result = cli.run(candidate(source), "-k", "shapes/float32/2x3x4")
+    assert result.code == 1
+    assert "layer_norm_vjp: dx[" in result.text

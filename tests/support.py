@@ -1,0 +1,85 @@
+"""What several test modules share."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from normcheck._cli import main
+
+ROOT = Path(__file__).resolve().parent.parent
+
+SOUND = """
+import numpy as np
+
+def right(x, gamma, beta, epsilon):
+    d = x.astype(np.float64, order="C")
+    with np.errstate(all="ignore"):
+        d = d - d.mean(-1, keepdims=True)
+        y = d / np.sqrt((d * d).mean(-1, keepdims=True) + epsilon)
+        y = y if gamma is None else y * gamma.astype(np.float64)
+        return (y if beta is None else y + beta.astype(np.float64)).astype(x.dtype)
+
+layer_norm = right
+"""
+
+
+def candidate(extra="", name="kernel.py"):
+    """Writes a sound LayerNorm, which `extra` may redefine in terms of `right`."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(SOUND + textwrap.dedent(extra))
+    return name
+
+
+@dataclass
+class Result:
+    code: int
+    text: str
+
+    @staticmethod
+    def table(name="results.csv"):
+        return pd.read_csv(Path("normcheck-report") / name, keep_default_na=False)
+
+    def cases(self, status):
+        table = self.table()
+        return list(table[table["status"] == status]["case"])
+
+
+class Normcheck:
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def __call__(self, *words):
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            code = main(list(map(str, words)))
+        except SystemExit as exit:
+            code = exit.code
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+        return Result(code, "".join(self._capsys.readouterr()))
+
+    def run(self, *words):
+        return self("run", "--jobs=1", *words)
+
+
+def environment(**variables):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **{k: str(v) for k, v in variables.items()}}
+
+
+def python(source, *arguments, **variables):
+    """Runs `source` in a new process, which must succeed, and returns what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+    done = subprocess.run(command, env=environment(**variables), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def noise(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
