@@ -22,7 +22,7 @@ _KERNEL_FLAGS = (
     "-DHWY_DISABLED_TARGETS=HWY_ALL_SVE",  # Vectors of unknown size cannot be class members.
 )
 
-_GPU_OPS = KERNELS / "tf/gpu_ops.cc"
+_GPU_OPS = "tf/gpu_ops.cc"
 
 
 class Build:
@@ -60,7 +60,7 @@ class Build:
         abi = [flag for flag in tf.sysconfig.get_compile_flags() if "_GLIBCXX_" in flag]
         kernel_flags = (*_KERNEL_FLAGS, *abi, f"-I{_external('highway')}")
         # In reverse order xla_ops.cc, much the slowest, starts first.
-        ops = sorted(set(KERNELS.glob("tf/*.cc")) - {_GPU_OPS}, reverse=True)
+        ops = sorted(set(KERNELS.glob("tf/*.cc")) - {KERNELS / _GPU_OPS}, reverse=True)
         units = [self._unit(path, _op_flags()) for path in ops]
         units += [self._unit(path, kernel_flags) for path in sorted(KERNELS.glob("cpu/*.cc"))]
         title = f"the fused ops for TensorFlow {tf.__version__} and {self.compiler.simd_target}"
@@ -72,7 +72,7 @@ class Build:
         return replace(
             cpu,
             title=f"{cpu.title}, with {launchers.title},",
-            units=[*cpu.units, *launchers.units, self._unit(_GPU_OPS, _op_flags())],
+            units=[*cpu.units, *launchers.units, self._unit(KERNELS / _GPU_OPS, _op_flags())],
             link_flags=[*cpu.link_flags, *launchers.link_flags],
         )
 

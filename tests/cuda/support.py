@@ -2,11 +2,10 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+from tests.support import ROOT, environment
 
 
 def noise(shape, dtype="float32", seed=0):
@@ -37,8 +36,8 @@ def python(*arguments, **variables):
         [sys.executable, *map(str, arguments)],
         capture_output=True,
         text=True,
-        cwd=CHECKOUT,
-        env=os.environ | {name: str(value) for name, value in variables.items()},
+        cwd=ROOT,
+        env=environment(**variables),
     )
 
 
@@ -53,7 +52,7 @@ def hiding(folder, *packages):
     """A PYTHONPATH under which these packages cannot be imported."""
     for name in packages:
         (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
-    return os.pathsep.join([str(folder), str(CHECKOUT)])
+    return os.pathsep.join([str(folder), str(ROOT)])
 
 
 def kernels_in(library):
