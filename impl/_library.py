@@ -18,14 +18,18 @@ _failure: BuildError | None = None
 
 
 def load() -> None:
-    """Builds the native ops if need be, and loads them. Call it before loading a saved model.
+    """Builds the native ops if need be, loads them, and registers the Keras layers.
 
-    Raises BuildError, saying what to install, if that is not possible.
+    Call it before loading a saved model. Raises BuildError, saying what to install, if the ops
+    cannot be built.
     """
     global _ops, _failure
     with _lock:
         if _ops is not None:
             return
+        # The layers also run on the fallback, so they come first; the ops need no Keras.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("normcheck.impl._layers")
         try:
             _ops = _load_library()
         except BuildError as error:
