@@ -16,15 +16,17 @@ _KERAS_OBJECTS = keras.Layer | keras.Metric | keras.Optimizer
 class _Part(Trackable):
     def _copy_trackable_to_cpu(self, object_map: Any) -> None:
         """An asynchronous save writes this copy later, when the run has moved on."""
-        object_map[self] = _Snapshot(self._serialize_to_tensors())
+        snapshot = object_map.setdefault(self, _Snapshot())
+        # TensorFlow traces this method once, but each epoch has a new iterator.
+        tf.py_function(lambda: snapshot.tensors.update(self._serialize_to_tensors()), [], [])
 
 
 class _Snapshot(Trackable):
-    def __init__(self, tensors: dict[str, tf.Tensor]) -> None:
-        self._tensors = tensors
+    def __init__(self) -> None:
+        self.tensors: dict[str, tf.Tensor] = {}
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        return self._tensors
+        return self.tensors
 
 
 class VariablesOf(_Part):
@@ -87,8 +89,8 @@ class VariablesOf(_Part):
 class Position(_Part):
     """The place in a dataset. The iterator is made when it is first needed."""
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self) -> None:
+        self.dataset: Any = None
         self._iterator: Any = None
 
     @property
@@ -97,8 +99,12 @@ class Position(_Part):
             self._iterator = iter(self.dataset)
         return self._iterator
 
-    def next_epoch(self) -> None:
-        self._iterator = None
+    def start(self, dataset: Any) -> None:
+        self.dataset, self._iterator = dataset, None
+
+    def leave(self, exhausted: Any) -> None:
+        if self._iterator is exhausted:
+            self._iterator = None
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         try:

@@ -56,7 +56,7 @@ class Context(Trackable):
         self._current_batch: Any = None
         self._reductions: dict[str, dict[str, float]] = {}
         self._tracked: list[Any] = []
-        self._position = Position(None)
+        self._position = Position()
         # Checkpoints hold the names given to _track_trackable, which therefore never change.
         step = self._global_step
         self._track_trackable(step.value if isinstance(step, keras.Variable) else step, "step")
@@ -93,8 +93,8 @@ class Context(Trackable):
     @dataset.setter
     def dataset(self, dataset: Any) -> None:
         if dataset is not self._position.dataset:
-            self._position = Position(dataset)
-            self._track_trackable(self._position, "position", overwrite=True)
+            self._position.start(dataset)
+            self._track_trackable(self._position, "position")
 
     @property
     def iterator(self) -> Any:
@@ -125,11 +125,11 @@ class Context(Trackable):
         return self._reductions
 
     def __iter__(self) -> Iterator[Any]:
-        position = self._position
-        for batch in self.iterator:
+        iterator = self.iterator
+        for batch in iterator:
             self._current_batch = batch
             yield batch
-        position.next_epoch()
+        self._position.leave(iterator)
 
     def track(self, model: Any, optimizer: Any = None) -> None:
         """Adds a model and its optimizer to what is saved. Call it once for each such pair.
