@@ -184,18 +184,21 @@ def _batch_moments(body: Body, node: Node) -> list[Node]:
     def sources(node: Node) -> list[Node]:
         operands = body.operands(node)
         if _reduces_batch(body, node):
-            # Only a square leads on to more of the statistic; anything else is the data.
-            return operands[:1] if "Square" in operands[0].op else []
-        if node.op in ("Square", "SquaredDifference"):
-            centred = operands[0] if node.op == "Square" else node
-            if centred.op == "SelectV2":
-                centred = body.operands(centred)[1]
-            if centred.op in ("Sub", "SquaredDifference"):
-                return body.operands(centred)[1:]
-        return operands[:1] if node.op in _RESHAPING else operands
+            # Only a centred square leads on to more of the statistic; anything else is the data.
+            return operands[:1] if _centre(body, operands[0]) else []
+        return _centre(body, node) or (operands[:1] if node.op in _RESHAPING else operands)
 
     nodes = body.walk([node], sources, through)
     return nodes if any(_reduces_batch(body, n) for n in nodes) else []
+
+
+def _centre(body: Body, node: Node) -> list[Node]:
+    """[c] if the node is (x - c)^2, perhaps masked; else []."""
+    if node.op == "Square":
+        node = body.operands(node)[0]
+        node = body.operands(node)[1] if node.op == "SelectV2" else node
+        return body.operands(node)[1:] if node.op == "Sub" else []
+    return body.operands(node)[1:] if node.op == "SquaredDifference" else []
 
 
 def _reduces_batch(body: Body, node: Node) -> bool:

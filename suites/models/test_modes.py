@@ -92,6 +92,17 @@ def test_batch_norm_uses_its_moving_statistics_and_stops_updating_them(norm, res
     assert program == clone == graph.clone_program(clone, for_test=True)
 
 
+def test_fused_batch_norm_is_converted_inside_a_function():
+    def norm(x, mean, variance):
+        y, *new = v1.nn.fused_batch_norm(x, ONES, ZEROS, mean, variance, exponential_avg_factor=0.1)
+        mean.assign(new[0])
+        variance.assign(new[1])
+        return y
+
+    program = program_for(lambda x: tf.function(norm)(x, *statistics()))
+    assert_same_model(infer(graph.clone_program(program, for_test=True)), NORMALISED)
+
+
 DROPOUTS = [
     tf.nn.dropout,
     lambda x, rate: tf.nn.dropout(x, v1.placeholder_with_default(tf.cast(rate, x.dtype), [])),
@@ -122,10 +133,10 @@ def test_a_keras_model_exported_in_training_mode_comes_to_infer(policy, tmp_path
         [
             keras.Input(X.shape[1:]),
             keras.layers.BatchNormalization(dtype=policy),
+            keras.layers.BatchNormalization(synchronized=True),
             keras.layers.Masking(),
             keras.layers.BatchNormalization(),
             keras.layers.Dropout(0.5),
-            keras.layers.BatchNormalization(synchronized=True),
             keras.layers.LayerNormalization(),
             keras.layers.BatchNormalization(axis=1, center=False),
         ]
