@@ -19,9 +19,10 @@ _why_no_gpu_kernels: str | None = None
 
 
 def load() -> None:
-    """Builds the native ops if need be, and loads them. Call it before loading a saved model.
+    """Builds the native ops if need be, loads them, and registers the Keras layers.
 
-    Raises BuildError, saying what to install, if that is not possible.
+    Call it before loading a saved model. Raises BuildError, saying what to install, if the ops
+    cannot be built.
     """
     loaded_ops()
     # A saved model holds the ops themselves, so nothing can stand in for them there.
@@ -40,6 +41,9 @@ def loaded_ops() -> Any:
     global _ops, _failure
     with _lock:
         if _ops is None:
+            # The layers also run on the fallback, so they come first; the ops need no Keras.
+            with contextlib.suppress(ImportError):
+                importlib.import_module("normcheck.impl._layers")
             try:
                 _ops = _load_library()
             except BuildError as error:
