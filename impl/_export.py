@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras.src.export.export_utils import get_input_signature
 
-from normcheck.impl import _model_surgery, _norms
+from normcheck.impl import _library, _model_surgery
 
 
 def export(model: Any, path: str | os.PathLike[str], *, input_signature: Any = None) -> None:
@@ -19,13 +19,13 @@ def export(model: Any, path: str | os.PathLike[str], *, input_signature: Any = N
     signature = get_input_signature(model) if input_signature is None else input_signature
     archive = keras.export.ExportArchive()
     _model_surgery.drop_traces(model)
-    token = _norms.stock_ops_only.set(True)
+    token = _library.stock_ops_only.set(True)
     try:
         endpoint = archive.track_and_add_endpoint("serve", model, signature)
         _check_stock(endpoint.get_concrete_function().graph.as_graph_def())
         archive.write_out(path, verbose=False)
     finally:
-        _norms.stock_ops_only.reset(token)
+        _library.stock_ops_only.reset(token)
         _model_surgery.drop_traces(model)
 
 
@@ -35,6 +35,6 @@ def _check_stock(graph_def: Any) -> None:
             if node.op.startswith("Normcheck"):
                 raise ValueError(
                     f"cannot export with stock ops only: {node.name} is a {node.op}. It comes "
-                    "from a reduction, or from a tf.function outside the model that was traced "
-                    "before; write that part in plain TensorFlow, or use model.export"
+                    "from a tf.function outside the model that was traced before; "
+                    "write that part in plain TensorFlow, or use model.export"
                 )

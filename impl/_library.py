@@ -1,6 +1,7 @@
 """Loads the native ops into TensorFlow, and decides when plain ops must stand in for them."""
 
 import contextlib
+import contextvars
 import functools
 import importlib
 import threading
@@ -11,6 +12,9 @@ import tensorflow as tf
 
 from normcheck.impl._build import Build
 from normcheck.impl._toolchain import BuildError
+
+# True while a graph is traced for a reader who does not have the native ops.
+stock_ops_only = contextvars.ContextVar("stock_ops_only", default=False)
 
 _lock = threading.RLock()
 _ops: Any = None
@@ -54,6 +58,8 @@ def loaded_ops() -> Any:
 
 def native_ops(x: tf.Tensor) -> Any:
     """The raw ops; or None, after one warning, if they cannot run where `x` will be processed."""
+    if stock_ops_only.get():
+        return None
     if _ops is None:
         with _lock:
             if _failure is None:

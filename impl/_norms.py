@@ -1,6 +1,5 @@
 """LayerNorm and RMSNorm for any axes and dtypes, on top of ops that take the last axes."""
 
-import contextvars
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from normcheck.impl import _arguments, _library, _plain_norms
-
-# True while a graph is traced for a reader who does not have the native ops.
-stock_ops_only = contextvars.ContextVar("stock_ops_only", default=False)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -85,7 +81,7 @@ def _over_last_axes(
     centre: bool,
     name: str | None,
 ) -> tf.Tensor:
-    ops = None if stock_ops_only.get() else _library.native_ops(x)
+    ops = _library.native_ops(x)
     if ops is None:
         return tf.identity(_plain_norms.forward(x, gamma, beta, epsilon, axes, centre), name)
     scale, center = gamma is not None, beta is not None

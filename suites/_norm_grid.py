@@ -78,22 +78,28 @@ def _is_16_bit(dtype: str) -> bool:
 
 
 def values(settings: Settings) -> Recipes:
-    shapes = NARROW + WIDE + TALL + LARGE + (MORE_FOR_FULL if settings.full else [])
-    for op, dtype, shape in _each(shapes):
+    shapes = list(dict.fromkeys(NARROW + WIDE + TALL + LARGE + MORE_FOR_FULL * settings.full))
+    for op, dtype, (position, shape) in product(NORM_OPS, FLOATS, enumerate(shapes)):
         size = math.prod(shape)
         # The gold for float64 costs ten times as much.
-        if dtype == "float64" and size > (2**21 if settings.full else 2**15) and shape[0] != 1:
+        if dtype == "float64" and (size > 2**21 if settings.full else size > 2**16 or position % 2):
             continue
-        if dtype == "float32" or size <= 2**15 or settings.full:
-            yield recipe(op, dtype, shape, "noise")
-        options = {"dy": "aligned", "param_dtype": "float32" if _is_16_bit(dtype) else None}
-        if dtype != "float64" or size <= 2**16 or settings.full:
-            yield recipe(op, dtype, shape, "mixed", "mixed", **options)
+        parameters = _param_dtype(dtype, position)
+        if dtype == "float32" or size <= 2**15 or (settings.full and size <= 2**21):
+            yield recipe(op, dtype, shape, "noise", param_dtype=parameters)
+        options = {"dy": "aligned", "param_dtype": parameters}
+        yield recipe(op, dtype, shape, "mixed", "mixed", **options)
         if settings.strict and (size <= 2**17 + 2 or settings.full):
             yield recipe(op, dtype, shape, "extreme", "extreme", skip=shape[1], **options)
     # A wide matrix has too few rows for every kind.
     for (op, dtype, shape), skip in product(_each([(4, 2048), (3, 5124)]), (3, 6, 9)):
-        yield recipe(op, dtype, shape, f"mixed-{skip}", "mixed", skip=skip, dy="aligned")
+        options = {"dy": "aligned", "param_dtype": _param_dtype(dtype, shapes.index(shape))}
+        yield recipe(op, dtype, shape, f"mixed-{skip}", "mixed", skip=skip, **options)
+
+
+def _param_dtype(dtype: str, position: int) -> str:
+    """On each shape, one of the two 16-bit dtypes has float32 parameters. They take turns."""
+    return "float32" if dtype == ("float16", "bfloat16")[position % 2] else dtype
 
 
 def ranks(settings: Settings) -> Recipes:

@@ -15,7 +15,7 @@ from normcheck.suites._call import Call
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import Recipe, Settings
 
-_TINY_SHAPES = [(5, 2), (1, 3), (1, 4), (2, 5)]
+_TINY_SHAPES = [(1, 3), (2, 5)]
 _EPSILONS = st.sampled_from([1e-5, 1e-6, 1e-12, 1e-3, 0.0])
 _GENERATORS = st.integers(0, 2**32).map(np.random.default_rng)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from normcheck.impl._toolchain import BuildError
 from normcheck.suites._call import ARRAYS, Call
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
@@ -207,6 +208,8 @@ def _import(spec: str) -> Any:
 def _import_built_in(name: str) -> ModuleType:
     try:
         return importlib.import_module(f"normcheck.suites.candidates.{name.replace('-', '_')}")
+    except BuildError as error:
+        raise CandidateError(str(error)) from None
     except ModuleNotFoundError as error:
         extra = _EXTRAS.get(name.partition("-")[0])
         target = f"'.[{extra}]'" if extra else "."

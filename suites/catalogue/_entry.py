@@ -1,5 +1,6 @@
 """Registers a class as a kernel of the catalogue."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ class Entry:
         kernel = self.kind()
         np.seterr(all="ignore")
         return SimpleNamespace(
+            # numpy's temporaries for the largest case would take about 50 GiB.
+            supports=lambda case: math.prod(case.shape) < 2**30,
             OVERWRITES=getattr(kernel, "OVERWRITES", ()),
             **{name: getattr(kernel, name) for name in self.functions},
         )

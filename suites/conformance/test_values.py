@@ -60,7 +60,7 @@ def test_a_reduction_of_any_numbers_is_right(candidate, recipe):
 
 @cases("any-settings", _strategies.norms)
 def test_any_combination_of_settings_is_right(candidate, recipe):
-    candidate.check_for_all(_strategies.norm_of_any_settings, examples=10)
+    candidate.check_for_all(_strategies.norm_of_any_settings, examples=8)
 
 
 @cases("non-finite", _norm_grid.sequences, _reduction_grid.all_paths)

@@ -108,7 +108,8 @@ def test_a_damaged_library_is_made_again_and_works_under_xla_when_loaded_late(tm
         import normcheck
         normcheck.impl.load()
         x = np.float32([[1, 2, 4]])
-        normcheck.assert_layer_norm_close(tf.function(normcheck.impl.layer_norm, jit_compile=True)(x), x)
+        y = tf.function(normcheck.impl.layer_norm, jit_compile=True)(x)
+        normcheck.assert_layer_norm_close(y, x)
     """
     python(source, XDG_CACHE_HOME=tmp_path)
 

@@ -134,7 +134,8 @@ def test_second_derivatives_and_forward_mode(norm, mode):
         return higher_derivatives(lambda *a: getattr(impl, norm)(*a, epsilon=0.01), *given)
 
     got = (ours if mode == "eager" else tf.function(ours, jit_compile=mode == "xla"))(*given)
-    for a, b in zip(got, higher_derivatives(lambda *a: textbook(norm, *a), *given), strict=True):
+    wanted = higher_derivatives(lambda *arguments: textbook(norm, *arguments), *given)
+    for a, b in zip(got, wanted, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12)
 
 

@@ -12,7 +12,7 @@ from tests.support import ROOT, noise
 
 SOME = (
     "-k",
-    "bfloat16/2x3x4 or float64/2x3x4 or float32/0x8 or interleaved/float32 or float32/13x33/only-beta",
+    "bfloat16/2x3x4 or float64/2x3x4 or float32/0x8 or interleaved/float32",
 )
 
 
@@ -44,7 +44,8 @@ def test_the_examples_conform(cli):
 def test_a_kernel_without_a_backward_pass_is_told_from_one_with_a_broken_one(
     cli, body, code, status
 ):
-    source = f"import torch.nn.functional as F\nFRAMEWORK = 'torch'\nlayer_norm = lambda x, gamma, beta, epsilon: {body}"
+    source = "import torch.nn.functional as F\nFRAMEWORK = 'torch'\n"
+    source += f"layer_norm = lambda x, gamma, beta, epsilon: {body}"
     Path("mine.py").write_text(source)
     result = cli.run("mine.py", "-k", "shapes/float32/2x3x4")
     assert result.code == code

@@ -1,4 +1,4 @@
-"""Benchmarks. Where a time matters, the kernel sleeps so long that no machine changes the outcome."""
+"""Benchmarks. Where a time matters, the kernel sleeps so long that no noise matters."""
 
 import json
 from pathlib import Path

@@ -86,7 +86,8 @@ def test_a_gradient_function_and_a_vjp_are_both_judged(cli):
         from normcheck.suites.catalogue._norm import Norm
         layer_norm_grad = Norm().layer_norm_grad
         def layer_norm_vjp(x, gamma, beta, epsilon):
-            return right(x, gamma, beta, epsilon), lambda dy: layer_norm_grad(-dy, x, gamma, epsilon)
+            y = right(x, gamma, beta, epsilon)
+            return y, lambda dy: layer_norm_grad(-dy, x, gamma, epsilon)
     """
     result = cli.run(candidate(source), "-k", "shapes/float32/2x3x4")
     assert result.code == 1

@@ -83,7 +83,7 @@ def test_the_evidence_names_the_cause(cli, kernel, select, words):
         ("alignment-assumed", "layouts/float32"),
         ("gamma-cached-by-identity", "state-in-place/float32"),
         ("statistics-saved-globally", "interleaved/float32"),
-        ("result-cached-by-shape", "values/float32/13x15"),  # It needs a call from an earlier case.
+        ("result-cached-by-shape", "values/float32/13x15"),  # Needs an earlier case.
     ],
 )
 def test_a_saved_case_fails_again_and_passes_with_a_sound_kernel(cli, kernel, select):
@@ -186,7 +186,7 @@ def test_bad_usage_exits_2(cli, monkeypatch, words, message):
 def test_expected_failures_show_as_such_and_idle_entries_are_reported(cli):
     Path("known.txt").write_text("# Known\n*/float16/*  # off by one\n*/float32/*\nrms_norm/*\n")
     result = cli.run(
-        candidate(WRONG_IN_FLOAT16), "-k", "shapes and 2x3x4", "--expect-failures=known.txt"
+        candidate(WRONG_IN_FLOAT16), "-k", "shapes/ and 2x3x4", "--expect-failures=known.txt"
     )
     assert result.code == 0
     assert result.cases("expected failure") == ["layer_norm/shapes/float16/2x3x4/noise"]
