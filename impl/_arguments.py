@@ -2,16 +2,26 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-FLOATS = (tf.float32, tf.float16, tf.bfloat16, tf.float64)
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NARROW = frozenset((tf.float32, tf.float16, tf.bfloat16))
+FLOATS = _NARROW | {tf.float64}
+
+
+def without_autograph(function: F) -> F:
+    """As tf.autograph.experimental.do_not_convert, whose wrapper costs a third of an eager op."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
 
 
 def compute_dtype(dtype: tf.DType) -> tf.DType:
-    return tf.float32 if dtype in FLOATS[:3] else tf.float64
+    return tf.float32 if dtype in _NARROW else tf.float64
 
 
 def tensor(value: Any, name: str, dtype_hint: tf.DType | None = None) -> tf.Tensor:

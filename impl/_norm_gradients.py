@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from normcheck.impl import _library, _plain_norms
+from normcheck.impl import _arguments, _library, _plain_norms
 
 Gradients = list[tf.Tensor | None]
 
@@ -34,7 +34,7 @@ def _rms_norm_second_derivative(op: Any, *upstream: Any) -> Gradients:
 def _backward(grad_op: Any, op: Any, dy: Any) -> Any:
     x, gamma, *_, epsilon = op.inputs
     attributes = {"axes": op.get_attr("axes"), "scale": op.get_attr("scale")}
-    return grad_op(tf.convert_to_tensor(dy), x, gamma, epsilon, **attributes)
+    return grad_op(_arguments.tensor(dy, "dy"), x, gamma, epsilon, **attributes)
 
 
 def _if_present(gradient: tf.Tensor, op: Any, attribute: str) -> tf.Tensor | None:

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from normcheck.impl import _arguments, _library, _plain_norms
 
+_EAGER_TYPES = (tf.__internal__.EagerTensor, ResourceVariable)
+_REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.NotFoundError)
 
-@tf.autograph.experimental.do_not_convert
+
+@_arguments.without_autograph
 def layer_norm(
     x: Any,
     gamma: Any = None,
@@ -21,10 +25,15 @@ def layer_norm(
 
     The dimensions of gamma and beta follow the sorted axes. Differentiable in x, gamma and beta.
     """
+    if _is_plain_call(epsilon, axis, x, gamma, beta) and (ops := _library.native_ops(x)):
+        try:
+            return ops.normcheck_layer_norm(x, gamma, beta, epsilon)
+        except _REFUSALS:
+            pass
     return norm(x, gamma, beta, epsilon, axis, centre=True)
 
 
-@tf.autograph.experimental.do_not_convert
+@_arguments.without_autograph
 def rms_norm(
     x: Any, gamma: Any = None, epsilon: Any = 1e-6, axis: int | Sequence[int] = -1
 ) -> tf.Tensor:
@@ -32,7 +41,23 @@ def rms_norm(
 
     The dimensions of gamma follow the sorted axes. Differentiable in x and gamma.
     """
+    if _is_plain_call(epsilon, axis, x, gamma) and (ops := _library.native_ops(x)):
+        try:
+            return ops.normcheck_rms_norm(x, gamma, epsilon)
+        except _REFUSALS:
+            pass
     return norm(x, gamma, None, epsilon, axis, centre=False)
+
+
+def _is_plain_call(epsilon: Any, axis: Any, *tensors: Any) -> bool:
+    """Such a call goes straight to the op, which checks it far faster than Python can.
+
+    If the op refuses it, the general path converts what needs converting, or says what is wrong.
+    """
+    for tensor in tensors:
+        if type(tensor) not in _EAGER_TYPES:
+            return False
+    return type(epsilon) is float and type(axis) is int and axis == -1 and tf.executing_eagerly()
 
 
 def norm(

@@ -8,7 +8,7 @@ from normcheck.impl import _arguments, _library, _plain_reductions, _reduction_g
 from normcheck.reference._reductions import ALLOWED_NORMS, ALLOWED_REDUCTIONS, check_name
 
 
-@tf.autograph.experimental.do_not_convert
+@_arguments.without_autograph
 def reduce(x: Any, name: str, abs: bool = False) -> tf.Tensor:
     """The reduction `name` of all elements of `x`, or of their absolute values. Differentiable.
 
@@ -27,7 +27,7 @@ def reduce(x: Any, name: str, abs: bool = False) -> tf.Tensor:
     return with_our_gradient(x)
 
 
-@tf.autograph.experimental.do_not_convert
+@_arguments.without_autograph
 def summarize(x: Any, abs: bool = False) -> dict[str, tf.Tensor]:
     """All nine reductions by name, with "nan_count" and "inf_count". Not differentiable."""
     x, abs = _real_tensor(x), bool(abs)

@@ -15,7 +15,7 @@ Collections = str | Sequence[str] | None
 _eager_variables: dict[str, tf.Variable] = {}
 
 
-@tf.autograph.experimental.do_not_convert
+@_arguments.without_autograph
 def layer_norm_custom(
     inputs: Any,
     center: bool = True,

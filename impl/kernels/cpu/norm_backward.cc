@@ -61,13 +61,15 @@ class Backward {
   Backward(const Norm& norm, const BackwardBuffers& buffers)
       : rows_(norm.rows),
         width_(norm.width),
+        group_(RowsInGroup<T>(2 * width_)),
         epsilon_(norm.epsilon),
         dy_(static_cast<const T*>(buffers.dy)),
         x_(static_cast<const T*>(buffers.x)),
         gamma_(static_cast<const P*>(buffers.gamma)),
         dx_(static_cast<T*>(buffers.dx)),
         dgamma_(static_cast<P*>(buffers.dgamma)),
-        dbeta_(static_cast<P*>(buffers.dbeta)) {}
+        dbeta_(static_cast<P*>(buffers.dbeta)),
+        stream_(dx_ != dy_ && ShouldStream(dx_, rows_, width_)) {}
 
   static size_t ScratchBytes(const Norm& norm, const Plan& plan) {
     if (plan.by_strips) return norm.rows * sizeof(RowTerms<R>);
@@ -125,26 +127,27 @@ class Backward {
   }
 
   void Block(int64_t begin, int64_t end, Columns<R>* runs, ColumnTotals<R>* totals) const {
-    const int64_t group = RowsInGroup<T>(2 * width_);
     RowTerms<R> terms[kMostRowsInGroup];
     for (int64_t run = begin; run < end; run += kRowsInRun) {
       const int64_t run_end = std::min(end, run + kRowsInRun);
-      for (int64_t first = run; first < run_end; first += group) {
-        const int64_t count = std::min(group, run_end - first);
+      for (int64_t first = run; first < run_end; first += group_) {
+        const int64_t count = std::min(group_, run_end - first);
         for (int64_t k = 0; k < count; ++k) terms[k] = Measure<true>(first + k);
-        for (int64_t k = 0; k < count; ++k) Write(first + k, 0, width_, terms[k], runs, group);
+        for (int64_t k = 0; k < count; ++k) Write<false>(first + k, 0, width_, terms[k], runs);
       }
       EndRun(width_, runs, totals);
     }
+    if (stream_) hwy::FlushStream();
   }
 
   void Strip(int64_t begin, int64_t end, const RowTerms<R>* terms) const {
     Columns<R> runs[kStripColumns / lanes];
     ColumnTotals<R> totals[kStripColumns / lanes];
     for (int64_t row = 0; row < rows_; ++row) {
-      Write(row, begin, end, terms[row], runs, 1);
+      Write<true>(row, begin, end, terms[row], runs);
       if ((row + 1) % kRowsInRun == 0 || row + 1 == rows_) EndRun(end - begin, runs, totals);
     }
+    if (stream_) hwy::FlushStream();
     WriteParameters(begin, end, totals);
   }
 
@@ -155,14 +158,19 @@ class Backward {
 
   template <bool kWritesNext>
   HWY_INLINE RowTerms<R> Measure(int64_t row) const {
-    const T *x = x_ + row * width_, *dy = dy_ + row * width_, *dx = dx_ + row * width_;
+    const T *x = x_ + row * width_, *dy = dy_ + row * width_;
+    const T* dx = stream_ ? dy : dx_ + row * width_;  // The lines of a streamed dx are not needed.
+    const int64_t ahead = group_ * width_ * sizeof(T);
     const P* gamma = gamma_;
     Wide<R> sum_w = 0, sum_wd = 0;
     const auto pass = [&](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
       const Deviation<kCentre, R> deviation(frame);
       const auto sums = Sum<R, kCentre ? 4 : 2>(
           width_, [&](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
-            if constexpr (kWritesNext) PrefetchAhead(dx + i, 0);
+            if constexpr (kWritesNext) {
+              PrefetchAhead(x + i, ahead, extent);
+              PrefetchAhead(dx + i, 0, extent);
+            }
             const auto d = deviation(Load(x + i, extent), extent);
             const auto w = Weighted(Load(dy + i, extent), gamma, i, extent);
             runs[0] = hn::MulAdd(d, d, runs[0]);
@@ -194,23 +202,25 @@ class Backward {
   }
 
   // Writes columns [begin, end) of a row's dx, and adds them to `runs`, which start at `begin`.
+  template <bool kInStrips>
   HWY_INLINE void Write(int64_t row, int64_t begin, int64_t end, const RowTerms<R>& terms,
-                        Columns<R>* runs, int64_t rows_ahead) const {
+                        Columns<R>* runs) const {
     const T *x = x_ + row * width_, *dy = dy_ + row * width_;
     T* dx = dx_ + row * width_;
     const P* gamma = gamma_;
-    const int64_t ahead = rows_ahead * width_ * sizeof(T);
+    const int64_t ahead = group_ * width_ * sizeof(T);
+    const bool stream = stream_;
     const Normalise<kCentre, R> normalise(terms.normaliser);
     const auto mean_w = Splat(terms.mean_w), mean_wh = Splat(terms.mean_wh);
     const auto r0 = Splat(terms.r[0]), r1 = Splat(terms.r[1]);
     ForEachVector<R>(begin, end, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      PrefetchAhead(x + i, ahead);
-      PrefetchAhead(dy + i, ahead);
+      if constexpr (kInStrips) PrefetchAhead(x + i, ahead, extent);
+      PrefetchAhead(dy + i, ahead, extent);
       const auto h = normalise(Load(x + i, extent));
       const auto g = Load(dy + i, extent);
       auto w = Weighted(g, gamma, i, extent);
       if constexpr (kCentre) w = hn::Sub(w, mean_w);
-      Store(hn::Mul(hn::Mul(hn::NegMulAdd(h, mean_wh, w), r0), r1), dx + i, extent);
+      Store(hn::Mul(hn::Mul(hn::NegMulAdd(h, mean_wh, w), r0), r1), dx + i, extent, stream);
       runs->dgamma = hn::MulAdd(g, h, runs->dgamma);
       if constexpr (kCentre) runs->dbeta = hn::Add(runs->dbeta, g);
       ++runs;
@@ -233,12 +243,13 @@ class Backward {
     });
   }
 
-  const int64_t rows_, width_;
+  const int64_t rows_, width_, group_;
   const double epsilon_;
   const T *const dy_, *const x_;
   const P* const gamma_;
   T* const dx_;
   P *const dgamma_, *const dbeta_;
+  const bool stream_;
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
 // LayerNorm and RMSNorm forward: one pass over a row for its moments, and a second, from cache,
-// that writes y. Each pass prefetches for the other, so that memory is busy during both.
+// that writes y. Both passes prefetch, so that memory is busy throughout.
 
 #include "cpu/kernels.h"
 #include "cpu/normaliser.h"
@@ -18,29 +18,41 @@ class Forward {
         x_(static_cast<const T*>(buffers.x)),
         gamma_(static_cast<const P*>(buffers.gamma)),
         beta_(static_cast<const P*>(buffers.beta)),
-        y_(static_cast<T*>(buffers.y)) {}
+        y_(static_cast<T*>(buffers.y)),
+        group_(RowsInGroup<T>(width_)),
+        stream_(y_ != x_ && ShouldStream(y_, norm.rows, width_)) {}
 
   void Rows(int64_t begin, int64_t end) const {
-    const int64_t group = RowsInGroup<T>(width_);
     Normaliser<R> normalisers[kMostRowsInGroup];
-    for (int64_t first = begin; first < end; first += group) {
-      const int64_t count = std::min(group, end - first);
-      for (int64_t k = 0; k < count; ++k) normalisers[k] = Measure(first + k);
+    for (int64_t first = begin; first < end; first += group_) {
+      const int64_t count = std::min(group_, end - first);
+      for (int64_t k = 0; k < count; ++k) normalisers[k] = Measure(first + k, k);
       for (int64_t k = 0; k < count; ++k) {
-        if (gamma_ && beta_) Write<true, true>(first + k, normalisers[k], group);
-        else if (gamma_) Write<true, false>(first + k, normalisers[k], group);
-        else if (beta_) Write<false, true>(first + k, normalisers[k], group);
-        else Write<false, false>(first + k, normalisers[k], group);
+        if (gamma_ && beta_) Write<true, true>(first + k, normalisers[k], k);
+        else if (gamma_) Write<true, false>(first + k, normalisers[k], k);
+        else if (beta_) Write<false, true>(first + k, normalisers[k], k);
+        else Write<false, false>(first + k, normalisers[k], k);
       }
     }
+    if (stream_) hwy::FlushStream();
   }
 
  private:
-  HWY_INLINE Normaliser<R> Measure(int64_t row) const {
+  // While row k of a group is worked on, this much of the next group's x is prefetched, at half
+  // the pace: its first half in the first pass, and the rest in the second.
+  HWY_INLINE int64_t Ahead(int64_t k, int pass) const {
+    return ((2 + pass) * group_ - k) * width_ * static_cast<int64_t>(sizeof(T)) / 2;
+  }
+
+  HWY_INLINE Normaliser<R> Measure(int64_t row, int64_t k) const {
     const T* x = x_ + row * width_;
     const T* y = y_ + row * width_;
+    // Unless y is streamed, its lines must be fetched too.
+    const T* other = stream_ ? x : y;
+    const int64_t ahead = Ahead(k, 0);
     const auto load = [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      PrefetchAhead(y + i, 0);
+      PrefetchAhead(x + (i >> 1), ahead, extent);
+      PrefetchAhead(other + i, 0, extent);
       return Load(x + i, extent);
     };
     const auto moments =
@@ -51,23 +63,36 @@ class Forward {
   }
 
   template <bool kGamma, bool kBeta>
-  HWY_INLINE void Write(int64_t row, const Normaliser<R>& normaliser, int64_t group) const {
+  HWY_INLINE void Write(int64_t row, const Normaliser<R>& normaliser, int64_t k) const {
     const T* x = x_ + row * width_;
     T* y = y_ + row * width_;
     const P *gamma = gamma_, *beta = beta_;
-    const int64_t next_group = group * width_ * sizeof(T);
+    const int64_t ahead = Ahead(k, 1);
+    const bool stream = stream_;
     const Normalise<kCentre, R> normalise(normaliser);
-    ForEachVector<R>(0, width_, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      PrefetchAhead(x + i, next_group);
-      auto v = normalise(Load(x + i, extent));
-      if constexpr (kGamma && kBeta) {
-        v = hn::MulAdd(v, Load(gamma + i, extent), Load(beta + i, extent));
-      } else if constexpr (kGamma) {
-        v = hn::Mul(v, Load(gamma + i, extent));
-      } else if constexpr (kBeta) {
-        v = hn::Add(v, Load(beta + i, extent));
+    const auto y_of = [&](auto v, auto g, auto b) NORMCHECK_INLINE_LAMBDA {
+      const auto h = normalise(v);
+      if constexpr (kGamma && kBeta) return hn::MulAdd(h, g, b);
+      else if constexpr (kGamma) return hn::Mul(h, g);
+      else if constexpr (kBeta) return hn::Add(h, b);
+      else return h;
+    };
+    int64_t done = 0;
+    if constexpr (std::is_same_v<P, hwy::bfloat16_t>) {
+      for (; done + 2 * kLanes<R> <= width_; done += 2 * kLanes<R>) {
+        PrefetchAhead(x + (done >> 1), ahead);
+        const auto v = BfloatPair::Load(x + done);
+        const auto g = kGamma ? BfloatPair::Load(gamma + done) : v;
+        const auto b = kBeta ? BfloatPair::Load(beta + done) : v;
+        const BfloatPair pair{y_of(v.even, g.even, b.even), y_of(v.odd, g.odd, b.odd)};
+        pair.Store(y + done, stream);
       }
-      Store(v, y + i, extent);
+    }
+    ForEachVector<R>(done, width_, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
+      PrefetchAhead(x + (i >> 1), ahead, extent);
+      const auto v = Load(x + i, extent);
+      const auto g = kGamma ? Load(gamma + i, extent) : v, b = kBeta ? Load(beta + i, extent) : v;
+      Store(y_of(v, g, b), y + i, extent, stream);
     });
   }
 
@@ -77,6 +102,8 @@ class Forward {
   const P* const gamma_;
   const P* const beta_;
   T* const y_;
+  const int64_t group_;
+  const bool stream_;
 };
 
 }  // namespace

@@ -41,9 +41,14 @@ class Block {
       case kL2: finite = Spread<false>(shift); break;
       case kProd: finite = Product(); break;
       default:
+        // Each of the four loops prefetches a quarter of the next block, so memory is never idle.
+        slowdown_ = 2;
         Extremes<true, true>();
+        prefetched_ += kBlockBytes / 4;
         Sums<true>();
+        prefetched_ += kBlockBytes / 4;
         Spread<true>(shift);
+        prefetched_ += kBlockBytes / 4;
         finite = Product();
     }
     if (!finite) CountNonFinite();
@@ -56,7 +61,10 @@ class Block {
     return hn::AndNot(dropped_bits_, Load(x_ + i, extent));
   }
 
-  HWY_INLINE void Prefetch(int64_t i) const { PrefetchAhead(next_, i * sizeof(R)); }
+  template <class Extent = FirstOfPair>
+  HWY_INLINE void Prefetch(int64_t i, Extent extent = {}) const {
+    PrefetchAhead(next_, prefetched_ + (i * sizeof(R) >> slowdown_), extent);
+  }
 
   // Calls body(chain, vector) for each vector, with chain 0 to 3 as a constant. Lanes past the
   // end hold `padding`.
@@ -100,7 +108,7 @@ class Block {
     constexpr int kSums = kBoth ? 2 : 1;
     const auto sums =
         Sum<R, kSums>(count_, [&](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
-          if constexpr (!kBoth) Prefetch(i);
+          Prefetch(i, extent);
           const auto v = At(i, extent);
           runs[0] = hn::Add(runs[0], v);
           if constexpr (kBoth) runs[1] = hn::Add(runs[1], hn::Abs(v));
@@ -131,7 +139,7 @@ class Block {
   template <bool kCentre>
   bool Spread(R& shift) {
     const auto load = [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      Prefetch(i);
+      Prefetch(i, extent);
       return At(i, extent);
     };
     const auto pass = [&](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
@@ -211,6 +219,8 @@ class Block {
   const int64_t count_;
   const Vector<R> dropped_bits_;  // The sign bit, for reductions of absolute values.
   const void* const next_;
+  int64_t prefetched_ = 0;
+  int slowdown_ = 0;
   Tally<R> tally_;
 };
 

@@ -1,6 +1,7 @@
 // Highway vectors of the type that a dtype is computed in, and loads and stores that convert.
 #pragma once
 
+#include <algorithm>
 #include <cfloat>
 #include <type_traits>
 
@@ -32,6 +33,7 @@ constexpr int64_t kLanes = hn::MaxLanes(Tag<R>());
 
 // One loop body serves whole vectors and a row's remainder, so the two cannot drift apart.
 struct Whole {};
+struct FirstOfPair : Whole {};  // A loop prefetches on these alone: a cache line holds a pair.
 struct Part {
   size_t lanes;
 };
@@ -49,14 +51,6 @@ template <class D>
 HWY_INLINE auto LoadRaw(D d, const hn::TFromD<D>* from, Part part) {
   return hn::LoadN(d, from, part.lanes);
 }
-template <class D>
-HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole) {
-  hn::StoreU(v, d, to);
-}
-template <class D>
-HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Part part) {
-  hn::StoreN(v, d, to, part.lanes);
-}
 
 // Lanes beyond a Part are zero.
 template <class T, class Extent>
@@ -69,15 +63,69 @@ HWY_INLINE Vector<Real<T>> Load(const T* from, Extent extent) {
   }
 }
 
+// Whether an output is best written past the cache, which spares reading it first. It must be too
+// large to stay in cache anyway, and its rows must start on whole vectors.
+template <class T>
+bool ShouldStream(const T* output, int64_t rows, int64_t width) {
+  constexpr int64_t kLeastBytes = 12 << 20;
+  constexpr int64_t kAlignment = std::max<int64_t>(64, kLanes<Real<T>> * 2 * sizeof(T));
+  const int64_t row_bytes = width * sizeof(T);
+  return HWY_ARCH_X86 && rows * row_bytes >= kLeastBytes && row_bytes % kAlignment == 0 &&
+         reinterpret_cast<uintptr_t>(output) % 64 == 0;
+}
+
+// After streaming, call hwy::FlushStream() before another thread may read the values.
+template <class D>
+HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole, bool stream) {
+  const hn::RebindToUnsigned<D> bits;
+  using Bits = hn::TFromD<decltype(bits)>;
+  if constexpr (sizeof(Bits) * hn::MaxLanes(d) >= 16) {
+    if (stream) return hn::Stream(hn::BitCast(bits, v), bits, reinterpret_cast<Bits*>(to));
+  }
+  hn::StoreU(v, d, to);
+}
+template <class D>
+HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Part part, bool) {
+  hn::StoreN(v, d, to, part.lanes);
+}
+
 template <class T, class Extent>
-HWY_INLINE void Store(Vector<Real<T>> v, T* to, Extent extent) {
+HWY_INLINE void Store(Vector<Real<T>> v, T* to, Extent extent, bool stream = false) {
   const hn::Rebind<T, Tag<Real<T>>> d;
   if constexpr (sizeof(T) == 2) {
-    StoreRaw(hn::DemoteTo(d, v), d, to, extent);
+    StoreRaw(hn::DemoteTo(d, v), d, to, extent, stream);
   } else {
-    StoreRaw(v, d, to, extent);
+    StoreRaw(v, d, to, extent, stream);
   }
 }
+
+// Two vectors of bfloat16, as the even and the odd elements. That order needs no shuffles.
+struct BfloatPair {
+  Vector<float> even, odd;
+
+  static HWY_INLINE BfloatPair Load(const hwy::bfloat16_t* from) {
+    const Tag<float> d;
+    const Tag<uint32_t> du;
+    const auto bits = hn::BitCast(du, hn::LoadU(Tag<hwy::bfloat16_t>(), from));
+    return {hn::BitCast(d, hn::ShiftLeft<16>(bits)),
+            hn::BitCast(d, hn::And(bits, hn::Set(du, 0xFFFF0000)))};
+  }
+
+  // Rounds to nearest even. It keeps a NaN only if its low 16 bits are zero, as they are in
+  // every NaN that arithmetic makes of bfloat16 values.
+  HWY_INLINE void Store(hwy::bfloat16_t* to, bool stream) const {
+    const Tag<uint32_t> du;
+    const auto rounded = [&](Vector<float> v) NORMCHECK_INLINE_LAMBDA {
+      const auto bits = hn::BitCast(du, v);
+      const auto last_kept = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
+      return hn::Add(hn::Add(bits, last_kept), hn::Set(du, 0x7FFF));
+    };
+    const Tag<uint16_t> d16;
+    const auto both = hn::OddEven(hn::BitCast(d16, rounded(odd)),
+                                  hn::BitCast(d16, hn::ShiftRight<16>(rounded(even))));
+    StoreRaw(both, d16, reinterpret_cast<uint16_t*>(to), Whole(), stream);
+  }
+};
 
 template <class V>
 HWY_INLINE V WithPadding(V v, V, Whole) {
@@ -94,7 +142,7 @@ HWY_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
   constexpr int64_t lanes = kLanes<R>;
   int64_t i = begin;
   for (; i + 2 * lanes <= end; i += 2 * lanes) {
-    body(i, Whole());
+    body(i, FirstOfPair());
     body(i + lanes, Whole());
   }
   if (i + lanes <= end) {
@@ -108,6 +156,11 @@ HWY_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
 // never faults, and integer arithmetic keeps it defined.
 HWY_INLINE void PrefetchAhead(const void* base, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
+template <class Extent>
+HWY_INLINE void PrefetchAhead(const void* base, int64_t bytes, Extent) {
+  if constexpr (std::is_same_v<Extent, FirstOfPair>) PrefetchAhead(base, bytes);
 }
 
 // Calls body(centre, T(), P()) with the norm's flag as a constant, and its element types.

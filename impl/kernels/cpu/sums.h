@@ -91,10 +91,10 @@ HWY_INLINE std::array<Wide<R>, kSums> Sum(int64_t count, Add add) {
     const int64_t end = std::min(count, i + kRun);
     Runs<R, kSums> a, b, c, d;
     for (; i + kStep <= end; i += kStep) {
-      add(i, Whole(), a);
+      add(i, FirstOfPair(), a);
       add(i + lanes, Whole(), b);
       if constexpr (kChains == 4) {
-        add(i + 2 * lanes, Whole(), c);
+        add(i + 2 * lanes, FirstOfPair(), c);
         add(i + 3 * lanes, Whole(), d);
       }
     }

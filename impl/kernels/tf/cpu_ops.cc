@@ -1,30 +1,19 @@
 // The ops' CPU kernels: checks, memory and threads around cpu/kernels.h.
 
-#include <sys/mman.h>
-
 #include "tf/norm_op.h"
+#include "tf/output_pool.h"
 #include "tf/reduce_op.h"
 #include "tf/thread_pool.h"
 
 namespace normcheck {
 namespace {
 
-// A fresh large buffer costs more in page faults than the kernel does. Huge pages cut those by 512.
-void AdviseHugePages(const tf::Tensor& tensor) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (tensor.TotalBytes() < 2 * kHugePage) return;
-  const auto begin = reinterpret_cast<uintptr_t>(tensor.data());
-  const uintptr_t first = (begin + kHugePage - 1) & ~(kHugePage - 1);
-  const uintptr_t last = (begin + tensor.TotalBytes()) & ~(kHugePage - 1);
-  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);  // Only advice.
-#endif
-}
-
 struct Cpu {
   using Mode = tf::port::ScopedFlushDenormal;
 
-  static void Prepare(const tf::Tensor& fresh) { AdviseHugePages(fresh); }
+  static tf::Allocator* AllocatorFor(size_t bytes) {
+    return bytes >= OutputPool::kLeastBytes ? OutputPool::Get() : nullptr;
+  }
 
   static absl::Status Forward(tf::OpKernelContext* context, const Norm& norm,
                               const ForwardBuffers& buffers) {

@@ -6,7 +6,7 @@
 
 namespace normcheck {
 
-// Device has the static functions Prepare, Forward, ScratchBytes and Backward.
+// Device has the static functions AllocatorFor, Forward, ScratchBytes and Backward.
 template <class Device, const NormInputs& kInputs>
 class NormOp : public tf::OpKernel {
  public:
@@ -28,8 +28,12 @@ class NormOp : public tf::OpKernel {
     const void* x = context->input(kInputs.x).data();
     const void* gamma = attributes_.scale ? context->input(kInputs.gamma).data() : nullptr;
     tf::Tensor* result;  // y in the place of x, or dx in the place of dy, if that is unused.
-    TF_RETURN_IF_ERROR(context->forward_input_or_allocate_output({0}, 0, shape_of(0), &result));
-    Device::Prepare(*result);
+    if (!context->forward_input_to_output_with_shape(0, 0, shape_of(0), &result)) {
+      tf::Tensor fresh;
+      TF_RETURN_IF_ERROR(Allocate(context, attributes_.dtype, shape_of(0), &fresh));
+      context->set_output(0, std::move(fresh));
+      result = context->mutable_output(0);
+    }
 
     if constexpr (kInputs.dy < 0) {
       const void* beta = attributes_.center ? context->input(kInputs.beta).data() : nullptr;
@@ -42,10 +46,20 @@ class NormOp : public tf::OpKernel {
                                     dgamma->data(), dbeta ? dbeta->data() : nullptr};
       int64_t bytes;
       TF_RETURN_IF_ERROR(Device::ScratchBytes(norm, buffers, &bytes));
-      TF_RETURN_IF_ERROR(context->allocate_temp(tf::DT_UINT8, {bytes}, &scratch));
-      Device::Prepare(scratch);
+      TF_RETURN_IF_ERROR(Allocate(context, tf::DT_UINT8, {bytes}, &scratch));
       return Device::Backward(context, norm, buffers, scratch.data());
     }
+  }
+
+  // From the device's allocator for that size, if it has one; else from TensorFlow's.
+  static absl::Status Allocate(tf::OpKernelContext* context, tf::DataType dtype,
+                               const tf::TensorShape& shape, tf::Tensor* tensor) {
+    const size_t bytes = shape.num_elements() * tf::DataTypeSize(dtype);
+    tf::Allocator* const allocator = Device::AllocatorFor(bytes);
+    if (!allocator) return context->allocate_temp(dtype, shape, tensor);
+    *tensor = tf::Tensor(allocator, dtype, shape);
+    if (tensor->IsInitialized()) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", bytes, " bytes"));
   }
 
   NormAttributes attributes_;
