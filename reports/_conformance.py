@@ -74,14 +74,19 @@ class Run(Record):
         return candidate + " (emulated)" * bool(self.candidates[candidate].get("emulated"))
 
     def _verdict(self, candidate: str) -> str:
-        statuses = set(self._of(candidate)["status"])
+        rows = self._of(candidate)
+        statuses = set(rows["status"])
         if "failed" in statuses:
             return "fails"
         if self.problem or "error" in statuses:
             return "incomplete"
         if "expected failure" in statuses:
             return "conforms but for expected failures"
-        return "conforms" if "passed" in statuses else "nothing judged"
+        passed = rows[rows["status"] == "passed"]
+        if "declined" in statuses:  # Then a refusal or an empty result alone proves nothing.
+            has_values = (passed["rows"] != 0) & (passed["width"] != 0)
+            passed = passed[has_values & (passed["check"] != "short-parameters")]
+        return "conforms" if len(passed) else "nothing judged"
 
     def _counts(self, verdicts: dict[str, str]) -> pd.DataFrame:
         lines = []
@@ -136,7 +141,11 @@ class Run(Record):
                 notes.append(f"{name} has not provided {', '.join(missing)}")
             if self._verdict(name) == "nothing judged":
                 declined = (rows["status"] == "declined").any()
-                why = "it declines every case" if declined else "no case was selected or judged"
+                why = (
+                    "it declines every case that has values"
+                    if declined
+                    else "no case was selected or judged"
+                )
                 notes.append(f"Nothing ran for {name}: {why}")
             own = rows[
                 rows["check"].isin(["inputs", "replay"])

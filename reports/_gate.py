@@ -66,6 +66,7 @@ class GateResult(Record):
                 Table("Files loaded", pd.DataFrame(files), detail=True, folded=True),
             ],
             notes=[f"The gate is incomplete: {self.problem}"] * bool(self.problem)
+            + ["Warning: no case was timed on both sides"] * bool(len(table) and timed.empty)
             + self._on_sources()
             + self.notes,
             findings=[

@@ -13,7 +13,7 @@ from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
 from normcheck.suites._timings import Timing, measure
-from normcheck.suites._workloads import Workload, workloads
+from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
 
 
 class _PlaybackClock:
@@ -38,7 +38,8 @@ class BenchSession:
             raise InputError("benchmarks need the machine to themselves; run them without -n")
         if options.out and (problem := check_writable(options.out)):
             raise InputError(problem)
-        self._workloads = list(workloads(config.option.shape, config.option.dtype))
+        shapes = GPU_SHAPES if options.device == "gpu" else None
+        self._workloads = list(workloads(config.option.shape, config.option.dtype, shapes))
         gpu = next(iter(_machine.gpus_for(options.device)), None)
 
         def contestant(spec: str) -> Contestant:

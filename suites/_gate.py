@@ -141,6 +141,8 @@ class Gate:
         base, head = (side.verdict for side in self._sides)
         if all(counts):
             return False
+        if counts[1] and case.log_ratios:
+            return True  # BASE has failed late. What it measured before still stands.
         if counts[1]:
             case.settled = {"verdict": "new", "message": f"BASE: {base.status}. {base.message}"}
         elif self._is_expected(self._sides[1], case.workload) and (

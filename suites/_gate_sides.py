@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from normcheck.impl._cache import cache_folder
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
 
@@ -16,7 +18,9 @@ def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> L
     program = shutil.which(python) if python else sys.executable
     if not program:
         raise InputError(f"{python} is not a program. Name a Python executable")
-    launch = replace(common, spec=side, python=os.path.abspath(program))
+    # In one build folder, both sides of a PyTorch extension would load whichever was built first.
+    variables = {"TORCH_EXTENSIONS_DIR": str(folder / "torch-extensions")}
+    launch = replace(common, spec=side, python=os.path.abspath(program), variables=variables)
     if not side.startswith("git:"):
         return replace(launch, options={"own_normcheck": bool(python)})
 
@@ -35,6 +39,7 @@ def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> L
     _git("-C", str(top), "read-tree", commit, **environment)
     _git("-C", str(top), "checkout-index", "--all", f"--prefix={tree}/", **environment)
 
+    spec = os.path.expanduser(spec)
     if Path(spec).is_absolute():  # As it stands, it would name the working tree's file.
         if not Path(spec).resolve().is_relative_to(top):
             raise InputError(f"{spec} is outside the repository {top}, and so has no revisions")
@@ -50,6 +55,22 @@ def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> L
     }
     from_top = not (here / spec).exists() and (tree / spec).is_file()
     return replace(launch, spec=spec, folder=tree if from_top else here, options=options)
+
+
+def strays(side: str, loaded: Iterable[str]) -> list[str]:
+    """The files that a revision's side took from the working tree, as an editable install can."""
+    if not side.startswith("git:"):
+        return []
+    top = Path(_git("rev-parse", "--show-toplevel"))
+    # Our own build cache holds one library for each revision, and may lie inside the repository.
+    cache = cache_folder()
+    return [
+        path
+        for path in loaded
+        if Path(path).is_relative_to(top)
+        and "/site-packages/" not in path
+        and not Path(path).is_relative_to(cache)
+    ]
 
 
 def _git(*arguments: str, **environment: str) -> str:

@@ -43,7 +43,7 @@ def known_faults(strict: bool) -> dict[str, Call]:
         "padding-lanes": _norm("layer_norm", [1, 2, 3]),
         "remainder-loop": _norm("rms_norm", [[0, 0, 0, 0, -2]] * 2, epsilon=1e-6),
         "misplaced-epsilon": _norm("rms_norm", np.full((5, 2), 0.001)),
-        "gamma-in-dx": _norm("rms_norm_grad", [[1, 2]] * 5, epsilon=0, gamma=[2, 3]),
+        "gamma-in-dx": _norm("rms_norm_grad", [[1, 2]] * 5, epsilon=0.0, gamma=[2, 3]),
         "zero-gamma": _norm("layer_norm_grad", [1, 2, 4, 8], gamma=[1, 0, 1, 1], dy=[1, -2, 3, 1]),
         "max-skips-nan": _reduction("max", [[np.nan, 1, 3]]),
         "max-from-zero": _reduction("max", [[-3, -2, -3]]),

@@ -34,8 +34,8 @@ WIDE = [
     (4, 1536), (4, 2048), (3, 2050), (2, 3072), (4, 4096), (3, 4097), (2, 5120), (3, 5124),
     (2, 8192), (2, 12288), (2, 16384), (2, 16385), (1, 40000), (2, 65537),
 ]
-TALL = [(129, 40), (300, 96), (2049, 16), (70001, 4)]
-LARGE = [(8192, 64), (259, 1030), (1, 262147)]
+TALL = [(129, 42), (300, 96), (2049, 16), (70001, 4)]
+LARGE = [(8192, 64), (259, 1024), (1, 262147)]
 RANKS = [(10,), (2, 3, 4), (2, 1, 3, 8)]
 EMPTY = [(0, 8), (1, 0, 10)]
 MORE_FOR_FULL = [
@@ -118,7 +118,7 @@ def column_sums(settings: Settings) -> Recipes:
                 yield recipe(
                     op, dtype, shape, "tenths", same_rows=True, dy="all-0.1", param_dtype=wide
                 )
-    for op, dtype, shape in _each([*TALL, (259, 1030)]):
+    for op, dtype, shape in _each([*TALL, (259, 1024)]):
         if op.forward and (dtype in ("float32", "bfloat16") or settings.full):
             yield Recipe(op.name, dtype, shape, "last-rows", partial(_last_rows, op, dtype, shape))
 
@@ -211,27 +211,30 @@ def layouts(settings: Settings) -> Recipes:
 
 
 def sequences(settings: Settings) -> Recipes:
-    return (recipe(op, dtype, shape, "") for op, dtype, shape, _ in _each_in_turn(FEW, 1, settings))
+    yield from small(settings)
+    for op, dtype, shape, _ in _each_in_turn([(3, 4097), (8, 512), (16, 768)], 1, settings):
+        if dtype in ("float32", "bfloat16") or settings.full:
+            yield recipe(op, dtype, shape, "")
 
 
 def all_paths(settings: Settings) -> Recipes:
     """Shapes that one thread takes, and shapes that several share by rows or by columns."""
-    shapes = [*FEW, (2049, 16), (2, 65537), (259, 1030)]
+    shapes = [*FEW, (2049, 16), (2, 65537), (259, 1024)]
     for op, dtype, shape in _each(shapes):
         if dtype == "float32" or shape in FEW[:2] or settings.full:
             yield recipe(op, dtype, shape, "")
 
 
 def small(settings: Settings) -> Recipes:
-    shapes = [(13, 33), (8, 512)]
-    return (
-        recipe(op, dtype, shape, "") for op, dtype, shape, _ in _each_in_turn(shapes, 1, settings)
-    )
+    """Every dtype gets a width of whole vectors: many kernels take no other."""
+    for op, dtype, shape in _each([(13, 33), (16, 128)]):
+        if shape == (16, 128) or dtype in ("float32", "float16") or settings.full:
+            yield recipe(op, dtype, shape, "")
 
 
 def huge(settings: Settings) -> Recipes:
     """Repeats of a few rows. Their period is odd, so an offset that wraps lands on other values."""
-    sizes = [("float32", (61, 72), 2**22)]
+    sizes = [("float32", (61, 72), 5 * 2**20)]
     if settings.full:
         sizes += [("float32", (61, 72), 2**25), ("float16", (1021, 1020), 2**31)]
     for op, (dtype, shape, elements) in product(NORM_OPS, sizes):

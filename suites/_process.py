@@ -87,6 +87,7 @@ class Launch:
     python: str = sys.executable
     folder: Path | None = None
     program: str = "normcheck.suites._host.serve"
+    variables: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -98,7 +99,7 @@ class Launch:
         defaults = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow"}
         # Several processes share a GPU, so none may claim all of its memory.
         defaults |= {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        chosen = {"PYTHONUNBUFFERED": "1"}
+        chosen = {"PYTHONUNBUFFERED": "1", **self.variables}
         if self.device == "cpu":
             chosen |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
         elif self.gpu is not None:

@@ -23,7 +23,7 @@ INTEGERS = ["bool", "int8", "uint8", "int16", "int32", "int64"]
 
 # All but the scalar and the odd one are shapes of the norms' pool too.
 SMALL = [(), (1, 3), (2, 3, 4), (13, 33)]
-LARGE = [(3, 4097), (1, 262147)]
+LARGE = [(3, 4097), (1, 262147), (4, 4096)]
 
 
 def _edges(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
@@ -165,13 +165,13 @@ def values(settings: Settings) -> Recipes:
         every_kind = shape == (13, 33) or (shape == (1, 3) and dtype == "float32")
         if (
             dtype != "float32"
-            and shape in (*SMALL[:2], LARGE[1], (2**24 + 5,))
+            and shape in (*SMALL[:3], LARGE[1], (2**24 + 5,))
             and not (settings.full and shape in SMALL)
         ):
             continue
         for kind in kinds if every_kind else kinds[:1] if shape in SMALL else kinds[1:4] or kinds:
             yield recipe(name, False, dtype, shape, kind if shape else "negative")
-        if shape == (13, 33) or (dtype == "float32" and shape != LARGE[1]):
+        if shape == (13, 33) or (dtype == "float32" and shape not in LARGE[1:]):
             yield recipe(name, True, dtype, shape, "" if shape else "negative")
         if settings.strict and shape in ((13, 33), LARGE[0]):
             for kind in ["there-and-back"] if name == "prod" else _STRICT_KINDS:
@@ -203,7 +203,8 @@ def layouts(settings: Settings) -> Recipes:
 
 def sequences(settings: Settings) -> Recipes:
     dtypes = FLOATS if settings.full else ["float32"]
-    return (recipe(name, False, dtype, (13, 33)) for name, dtype in product(NAMES, dtypes))
+    shapes = [(13, 33), (16, 128)]
+    return (recipe(n, False, dtype, shape) for n, dtype, shape in product(NAMES, dtypes, shapes))
 
 
 def all_paths(settings: Settings) -> Recipes:

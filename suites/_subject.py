@@ -1,8 +1,10 @@
 """A candidate under test: its processes, its deadlines, and what it has been asked so far."""
 
+import os
 import time
 from collections import deque
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,19 @@ from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _machine
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import AUTODIFF, CandidateError
+from normcheck.suites._norm_grid import NARROW, WIDE
 from normcheck.suites._ops import OPS
 from normcheck.suites._process import Description, DiedError, Launch, Process
 
 _MOST_HISTORY_BYTES = 2**26
+_PROBES = 12  # So many calls without a gradient show that a kernel has none.
 
 
 class Subject:
     def __init__(self, launch: Launch, description: Description | None = None) -> None:
         self.launch = launch
         self._main = Process(launch)
-        self._other = Process(replace(launch, threads=1 if _machine.cores() > 1 else 3))
+        self._other = Process(replace(launch, threads=3 if _has_one_thread() else 1))
         self._compiled: dict[Process, set[Any]] = {self._main: set(), self._other: set()}
         self._slowest_first_call = 0.0
         self._has_hung = False
@@ -99,19 +103,26 @@ class Subject:
 
     def _has_gradient(self, op: str) -> bool:
         """A kernel for inference has none. One that loses it only on some inputs is at fault."""
-        random, tried = np.random.default_rng(0), False
-        for dtype in FLOATS.values():
-            for shape in ((16, 8), (16, 768), (4, 4096)):
-                x, dy = random.standard_normal((2, *shape)).astype(dtype)
-                call = Call(op, x, x[0], x[1] if OPS[op].centres else None, dy, 1e-5)
+        random, tried = np.random.default_rng(0), 0
+        for shape, dtype in product([(16, 128), *NARROW[5:], *WIDE], FLOATS.values()):
+            x, dy = random.standard_normal((2, *shape)).astype(dtype)
+            for gamma, beta in [(x[0], dy[0]), (x[0], None), (None, None)]:
+                call = Call(op, x, gamma, beta if OPS[op].centres else None, dy, 1e-5)
                 try:
                     reply = self.call(call, AUTODIFF)
                 except DiedError:
                     return True  # The run will pin this on a case.
                 if "declined" not in reply and "not_differentiable" not in reply:
                     return True
-                tried |= "not_differentiable" in reply
+                tried += "not_differentiable" in reply
+                if tried == _PROBES:
+                    return False
         return not tried
+
+
+def _has_one_thread() -> bool:
+    limits = (os.environ.get(name) for name in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"))
+    return _machine.cores() == 1 or "1" in limits
 
 
 def _bytes(call: Call) -> int:

@@ -27,6 +27,8 @@ NORM_SHAPES = [
     (8192, 4096),
     (16, 262144),
 ]
+# Large enough that a launch is a small part of the time.
+GPU_SHAPES = [(262144, 1024), (65536, 4096), (16384, 16384)]
 REDUCTION_SHAPES = [(4096, 4096)]
 
 _BLOCK_ELEMENTS = 2**17  # A large input repeats a block of about this size, so its gold is cheap.

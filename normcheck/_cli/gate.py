@@ -16,13 +16,13 @@ from normcheck.reports._record import RecordError
 from normcheck.suites import _expected_failures, _machine
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._gate import Gate
-from normcheck.suites._gate_sides import launch_for
+from normcheck.suites._gate_sides import launch_for, strays
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
-from normcheck.suites._workloads import Workload, workloads
+from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
 
-_SHAPES = [(4096, 768), (65536, 64), (512, 8192)]
+_SHAPES = {"cpu": [(4096, 768), (65536, 64), (512, 8192)], "gpu": GPU_SHAPES}
 _SECONDS_FOR_EACH_SHAPE = 45
 
 
@@ -70,7 +70,7 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     # "together" is forward plus backward, and one more case would widen every interval.
     cases = [
         workload
-        for workload in workloads(arguments.shape, arguments.dtype, _SHAPES)
+        for workload in workloads(arguments.shape, arguments.dtype, _SHAPES[arguments.device])
         if workload.step != "together" and (arguments.select or "") in workload.id
     ]
     entries = _expected_failures.read_entries(arguments.expect_failures)
@@ -96,6 +96,14 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
             gate.run(budget, lambda line: print(f"normcheck: {line}", file=sys.stderr, flush=True))
         except KeyboardInterrupt:
             problem = "interrupted"
+    for side, loaded in zip((arguments.base, arguments.head), gate.sources, strict=True):
+        if found := [
+            path for path in strays(side, loaded) if not Path(path).is_relative_to(scratch)
+        ]:
+            raise InputError(
+                f"{side} loaded {found[0]} from the working tree, not from its revision. "
+                "Give it a Python with that revision installed, by --base-python or --head-python"
+            )
     rows = gate.rows()
     seen = [
         {"candidate": head.process.launch.spec, "case": row["case"], "status": ""} for row in rows

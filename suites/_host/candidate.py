@@ -1,5 +1,6 @@
 """Imports a candidate module, and calls its functions as the contract describes them."""
 
+import functools
 import importlib
 import importlib.util
 import pkgutil
@@ -158,8 +159,8 @@ class Candidate:
     def _defines(self, name: str) -> bool:
         value = getattr(self.module, name, None)
         # `from functools import reduce` and `from einops import reduce` define no kernel.
-        package = str(getattr(value, "__module__", "")).partition(".")[0]
-        return callable(value) and package not in ("_functools", "functools", "einops")
+        is_einops = str(getattr(value, "__module__", "")).startswith("einops.")
+        return callable(value) and value is not functools.reduce and not is_einops
 
     def _names(self, attribute: str, default: Any, allowed: tuple[str, ...]) -> tuple[str, ...]:
         value = getattr(self.module, attribute, default)

@@ -1,7 +1,8 @@
 """Each array library behind one interface. None is imported until a candidate asks for it."""
 
 import importlib
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -32,6 +33,9 @@ class Framework:
         """The GPU in use. Raises if `device` is "gpu" and there is none."""
         return ""
 
+    def expect(self, arrays: Iterable[Array]) -> None:
+        """Called with the arrays of a call, before they are uploaded."""
+
     def upload(self, array: Array) -> Any:
         return array
 
@@ -56,6 +60,12 @@ class Torch(Framework):
     has_negative_strides = False
     has_autodiff = True
 
+    def expect(self, arrays: Iterable[Array]) -> None:
+        # After eight shapes, torch.compile would raise, or run the uncompiled code in silence.
+        if "torch._dynamo" in sys.modules:
+            config = sys.modules["torch._dynamo"].config
+            config.cache_size_limit = config.accumulated_cache_size_limit = 10**6
+
     def device_name(self) -> str:
         if self.device == "gpu" and not self.library.cuda.is_available():
             raise RuntimeError("PyTorch finds no GPU")
@@ -77,8 +87,9 @@ class Torch(Framework):
         try:
             with torch.enable_grad():
                 y = function(*leaves)
-        except RuntimeError as error:
-            if "requires grad" in str(error) or "automatic differentiation" in str(error):
+        except (RuntimeError, BufferError) as error:
+            signs = ("requires grad", "require grad", "automatic differentiation")
+            if any(sign in str(error) for sign in signs):
                 raise NotDifferentiableError(str(error)) from error
             raise
         if not getattr(y, "requires_grad", False):
@@ -150,7 +161,13 @@ class Jax(Framework):
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
-        self.library.config.update("jax_enable_x64", True)  # Or float64 inputs become float32.
+        self._always_x64 = bool(self.library.config.jax_enable_x64)
+
+    def expect(self, arrays: Iterable[Array]) -> None:
+        # Without x64, a float64 input becomes float32. With it, a kernel's own jnp.zeros is
+        # float64, which it is not in production.
+        wide = any(array.itemsize == 8 or array.dtype.kind in "biu" for array in arrays)
+        self.library.config.update("jax_enable_x64", self._always_x64 or wide)
 
     def device_name(self) -> str:
         return self.library.devices("gpu")[0].device_kind if self.device == "gpu" else ""

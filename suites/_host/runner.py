@@ -55,6 +55,7 @@ class Runner:
 
     def _place(self, call: Call) -> list[str]:
         framework, previous = self._candidate.framework, self._placed
+        framework.expect(call.arrays.values())
         reuse = call.in_place and framework.has_views
         stale = self._stale() if reuse else []
         self._placed = {}
@@ -69,12 +70,16 @@ class Runner:
                 self._placed[name] = Placed(framework, array, layout, tiles)
         if reuse:
             # An output may be a view of an input, and then this refill has changed it.
-            self._held = [(name, value, np.array(to_numpy(value))) for name, value, _ in self._held]
+            self._held = [
+                (name, value, np.array(_received(name, value))) for name, value, _ in self._held
+            ]
         return stale
 
     def _stale(self) -> list[str]:
         return [
-            name for name, value, before in self._held if not same_bits(to_numpy(value), before)
+            name
+            for name, value, before in self._held
+            if not same_bits(_received(name, value), before)
         ]
 
     def _other_forward(self, call: Call, route: str) -> None:
@@ -88,12 +93,19 @@ class Runner:
             candidate.invoke(forward, candidate.routes[forward.name][0], other.to_dict() | placed)
 
 
+def _received(name: str, value: Any) -> Array:
+    # A Python integer can be larger than any of numpy's.
+    array = to_numpy(float(value) if type(value) is int and abs(value) >= 2**63 else value)
+    if array.dtype == np.longdouble and name not in ("y", "dx"):
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float64)
+    return real_array(array, name)
+
+
 def snapshot(name: str, value: Any, call: Call) -> Array | None:
     if value is None:
         return None
-    # A Python integer can be larger than any of numpy's.
-    huge = type(value) is int and abs(value) >= 2**63
-    array = real_array(to_numpy(float(value) if huge else value), name)
+    array = _received(name, value)
     if call.tiles > 1 and name in ("y", "dx") and array.shape == call.shape:
         return _envelope(array.reshape(call.tiles, *call.x.shape))
     return np.array(array)

@@ -65,6 +65,7 @@ class _Bench:
         names = NAMES if given.reduction == ALL_REDUCTIONS else [given.reduction]
         if not all(self._candidate.supports(given.but(reduction=name)) for name in names):
             return {"declined": True}
+        self._candidate.framework.expect(given.arrays.values())
         key = (given.op, given.reduction, together)
         if key not in self._steps:
             self._steps[key] = step_for(self._candidate, given.but(x=given.x[:0]), together)

@@ -142,6 +142,15 @@ class LastBlockLost(Reduction):
 
 
 @faulty("reduce")
+class EmptyRemainderCounted(Reduction):
+    """x[-0:] is all of x."""
+
+    def sum(self, x: Array) -> Any:
+        remainder = x.size % 128
+        return x[: x.size - remainder].sum() + x[-remainder:].sum()
+
+
+@faulty("reduce")
 class ProductThroughLogarithms(Reduction):
     """Loses the sign."""
 

@@ -33,10 +33,12 @@ class CacheKeyLacksBeta(_Remembering):
 
 @faulty("rms_norm")
 class GammaCachedByIdentity(_Remembering):
-    """Right until an optimizer updates gamma in place."""
+    """In the bfloat16 vector path. Right until an optimizer updates gamma in place."""
 
     def parameter(self, given: Parameter, rows: Array, absent: float) -> Array:
         widened = super().parameter(given, rows, absent)
+        if self.dtype.name != "bfloat16" or rows.shape[1] % 8:
+            return widened
         # Holding the array keeps its id from being used again.
         return widened if given is None else self.memory.setdefault(id(given), (given, widened))[1]
 

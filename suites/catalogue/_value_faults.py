@@ -63,6 +63,16 @@ class RemainderLacksBeta(Norm):
         return super().affine(rows, mean, r, gamma, beta)
 
 
+@faulty("rms_norm")
+class PersistentLoopSkipsRows(Norm):
+    """The vector path for wide rows has 132 programs, which each take only their first row."""
+
+    def store(self, values: Array) -> Array:
+        if values.shape[1] % 512 == 0:
+            values[132:] = 0
+        return super().store(values)
+
+
 @faulty("layer_norm")
 class WidthLimit(Norm):
     """The statistics cover only what fits in 16384 registers."""

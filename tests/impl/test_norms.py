@@ -10,7 +10,7 @@ import normcheck
 from normcheck import impl
 from normcheck.impl import _library
 from normcheck.reference._dtypes import FLOATS
-from tests.support import noise
+from tests.support import noise, python
 
 norms = pytest.mark.parametrize("norm", ["layer_norm", "rms_norm"])
 
@@ -181,3 +181,33 @@ def test_an_epsilon_that_is_wrong_only_at_run_time_raises_or_under_xla_gives_nan
     with pytest.raises(tf.errors.InvalidArgumentError, match="epsilon must be finite"):
         tf.function(call)(tf.constant(-1e-9))
     assert np.isnan(tf.function(call, jit_compile=True)(tf.constant(-1e-9))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("shape", [(100, 768), (2, 32768)])
+def test_an_output_that_is_streamed_into_the_pool_has_the_bits_of_a_small_one(dtype, shape):
+    dy, x, gamma, beta = inputs("layer_norm", shape, shape[1:], FLOATS[dtype], FLOATS[dtype])
+    both = forward_and_backward("layer_norm")
+    y, (dx, *_) = both(dy, x, gamma, beta)
+    large = [tf.tile(tensor, [100, 1]) for tensor in (dy, x)]
+    large_y, (large_dx, *_) = both(*large, gamma, beta)
+    both(*reversed(large), gamma, beta)  # It must not be given memory that is still in use.
+    assert tf.reduce_all((large_y == tf.tile(y, [100, 1])) & (large_dx == tf.tile(dx, [100, 1])))
+
+
+def test_the_memory_kept_between_calls_stays_under_its_cap():
+    source = """
+        import tensorflow as tf
+        from normcheck import impl
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20
+        x = tf.ones((2**13, 2**10))
+        impl.layer_norm(x[:999])
+        before = resident()
+        outputs = [impl.layer_norm(x) for _ in range(10)]
+        held = resident()
+        del outputs
+        print(held - before, resident() - before)
+    """
+    held, kept = map(int, python(source, NORMCHECK_KEPT_MIB=64).split())
+    assert held >= 300
+    assert kept <= 64 + 16

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
+#include <new>
 #include <random>
 #include <thread>
 #include <vector>
@@ -17,6 +17,7 @@ namespace {
 using namespace normcheck;
 using Bytes = std::vector<unsigned char>;
 
+constexpr std::align_val_t kLine{64};
 constexpr size_t kSizes[] = {2, 2, 4, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};  // By DType.
 size_t SizeOf(DType dtype) { return kSizes[static_cast<int>(dtype)]; }
 
@@ -24,14 +25,18 @@ size_t SizeOf(DType dtype) { return kSizes[static_cast<int>(dtype)]; }
 class Buffer {
  public:
   Buffer(const Bytes& content, size_t shift)
-      : memory_(new unsigned char[content.size() + shift]), shift_(shift), size_(content.size()) {
+      : memory_(static_cast<unsigned char*>(operator new(content.size() + shift, kLine))),
+        shift_(shift),
+        size_(content.size()) {
     std::copy(content.begin(), content.end(), data());
   }
-  unsigned char* data() const { return memory_.get() + shift_; }
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { operator delete(memory_, kLine); }
+  unsigned char* data() const { return memory_ + shift_; }
   void AppendTo(Bytes& all) const { all.insert(all.end(), data(), data() + size_); }
 
  private:
-  std::unique_ptr<unsigned char[]> memory_;
+  unsigned char* memory_;
   size_t shift_, size_;
 };
 
@@ -76,12 +81,12 @@ void DriveNorm(const Norm& norm, bool with_parameters, bool tame) {
     const void* parameter = with_parameters ? p.data() : nullptr;
     const cpu::RunTasks run = awkward ? BackwardsOnTwoThreads : InOrder;
     cpu::NormForward(norm, {(awkward ? y : x).data(), parameter, parameter, y.data()}, run);
-    void* scratch = operator new(cpu::NormBackwardScratchBytes(norm), std::align_val_t(64));
+    void* scratch = operator new(cpu::NormBackwardScratchBytes(norm), kLine);
     cpu::NormBackward(norm,
                       {(awkward ? dx : dy).data(), x.data(), parameter, dx.data(), dgamma.data(),
                        norm.centre ? dbeta.data() : nullptr},
                       scratch, run);
-    operator delete(scratch, std::align_val_t(64));
+    operator delete(scratch, kLine);
     for (const Buffer* output : {&y, &dx, &dgamma, &dbeta}) output->AppendTo(results[awkward]);
   }
   Require(results[0] == results[1] || !tame, "the bits of a norm changed", norm.rows, norm.width);
@@ -105,6 +110,9 @@ int main() {
       {0, 5}, {5, 0}, {131, 257}, {300, 2049}, {9, 2050}, {3, 16385}, {9001, 9}};
   for (int64_t width = 1; width <= 70; ++width) shapes.push_back({1 + width % 11, width});
   int calls = 0;
+  for (const DType dtype : {DType::kFloat32, DType::kBfloat16}) {
+    DriveNorm({true, dtype, dtype, 8200, 768, 1e-5}, true, true);  // Large enough to stream.
+  }
   for (const auto& [rows, width] : shapes) {
     for (const bool tame : {true, false}) {
       for (int kind = 0; kind <= static_cast<int>(DType::kUint64); ++kind, ++calls) {

@@ -24,6 +24,13 @@ def test_the_template_conforms_and_its_gradients_come_from_autodiff(cli, framewo
     assert "layer_norm_grad/shapes/bfloat16/2x3x4/noise" in result.cases("passed")
 
 
+def test_jax_has_float64_only_for_float64_input(cli):
+    cli("init", "mine.py", "--framework=jax")
+    with Path("mine.py").open("a") as file:
+        file.write("sound = rms_norm\nrms_norm = lambda x, *rest: sound(x, *rest) * jnp.ones(1)\n")
+    assert cli.run("mine.py", "-k", "rms_norm/shapes and 2x3x4 and not float16").code == 0
+
+
 def test_the_examples_conform(cli):
     result = cli.run(
         ROOT / "examples/torch_kernel.py", "-k", "layouts/ or shapes/ or state or short-"

@@ -132,3 +132,14 @@ def test_the_intervals_hold_for_all_cases_together(cases):
         for _ in range(1000)
     )
     assert 0 < alarms <= 70  # 5% of 1000, and three standard deviations.
+
+
+def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path):
+    candidate(name="built/kernel_code.py")
+    source = f"import sys; sys.path.append({str(tmp_path / 'built')!r}); from kernel_code import *"
+    Path("kernel.py").write_text(source)
+    for words in (["init"], ["add", "kernel.py"], ["commit", "-m", "first"]):
+        git(*words)
+    result = cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK)
+    assert result.code == 2
+    assert "kernel_code.py from the working tree" in result.text

@@ -67,12 +67,13 @@ def test_only_cases_like_the_fatal_ones_are_skipped_and_only_once_time_is_lost()
     assert not deaths.reason_to_skip(recipe("float32", 4), "values")
 
 
-def test_bits_that_follow_the_thread_count_fail_at_strict_alone(cli):
+def test_bits_that_follow_the_thread_count_fail_at_strict_alone(cli, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     source = """
         import os
         def layer_norm(x, *rest):
             y = right(x, *rest)
-            return np.nextafter(y, 0 * y) if os.environ.get("OMP_NUM_THREADS") in ("1", "3") else y
+            return np.nextafter(y, 0 * y) if os.environ["OMP_NUM_THREADS"] == "3" else y
     """
     select = ("-k", "float32/13x33 and (threads/ or repeats/)")
     assert cli.run(candidate(source), *select).code == 0
@@ -92,3 +93,19 @@ def test_a_gradient_function_and_a_vjp_are_both_judged(cli):
     result = cli.run(candidate(source), "-k", "shapes/float32/2x3x4")
     assert result.code == 1
     assert "layer_norm_vjp: dx[" in result.text
+
+
+def test_a_partial_is_a_function_and_a_long_double_is_a_result(cli):
+    source = """
+        import functools
+        layer_norm = functools.partial(lambda *arguments, sign: sign * right(*arguments), sign=-1)
+        reduce = lambda x, name, abs: x.sum(dtype=np.longdouble)
+    """
+    result = cli.run(candidate(source), "-k", "float32/2x3x4/noise or float32/2x3x4/sum-")
+    assert result.cases("failed") == ["layer_norm/shapes/float32/2x3x4/noise"]
+    assert result.cases("passed") == ["reduce/values/float32/2x3x4/sum-noise"]
+
+
+def test_empty_input_alone_earns_no_verdict(cli):
+    kernel = candidate("supports = lambda case: 0 in case.shape")
+    assert cli.run(kernel, "-k", "shapes/float32").code == 2

@@ -81,9 +81,9 @@ def test_the_evidence_names_the_cause(cli, kernel, select, words):
     [
         ("mean-in-half-precision", "offsets/bfloat16"),
         ("alignment-assumed", "layouts/float32"),
-        ("gamma-cached-by-identity", "state-in-place/float32"),
+        ("gamma-cached-by-identity", "state-in-place/bfloat16"),
         ("statistics-saved-globally", "interleaved/float32"),
-        ("result-cached-by-shape", "values/float32/13x15"),  # Needs an earlier case.
+        ("result-cached-by-shape", "values/float32/13x15"),
     ],
 )
 def test_a_saved_case_fails_again_and_passes_with_a_sound_kernel(cli, kernel, select):

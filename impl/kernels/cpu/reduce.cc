@@ -12,9 +12,9 @@
 namespace normcheck::cpu {
 namespace {
 
-constexpr int64_t kBlockBytes = 8192;
+constexpr int64_t kBlockBytes = 16384;
 constexpr int64_t kLeastTaskElements = 1 << 16;
-constexpr int64_t kMostTasks = 256;  // Bounds the extra memory: one Tally each.
+constexpr int64_t kMostTasks = 64;  // Bounds the extra memory: one Tally each.
 
 template <class R>
 class Block {
@@ -62,8 +62,11 @@ class Block {
   }
 
   template <class Extent = FirstOfPair>
-  HWY_INLINE void Prefetch(int64_t i, Extent extent = {}) const {
-    PrefetchAhead(next_, prefetched_ + (i * sizeof(R) >> slowdown_), extent);
+  HWY_INLINE void Prefetch(int64_t i, Extent = {}) const {
+    // Only into L2: the block in hand needs L1.
+    if constexpr (std::is_same_v<Extent, FirstOfPair>) {
+      PrefetchAhead<2>(next_, prefetched_ + (i * sizeof(R) >> slowdown_));
+    }
   }
 
   // Calls body(chain, vector) for each vector, with chain 0 to 3 as a constant. Lanes past the

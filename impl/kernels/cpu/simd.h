@@ -154,8 +154,10 @@ HWY_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
 
 // Asks for the line `bytes` after `base`. The address may lie outside the buffer: a prefetch
 // never faults, and integer arithmetic keeps it defined.
+template <int kLocality = 3>
 HWY_INLINE void PrefetchAhead(const void* base, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + bytes;
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
 }
 
 template <class Extent>
