@@ -10,9 +10,11 @@ from scipy import special
 
 LEAST_GENERATIONS = 3
 
+Generations = Sequence[Sequence[float]]
+"""For each pair of processes, the log ratio of each block of rounds."""
+
 _ERROR_RATE = 0.05  # For all cases together, on each side of the interval.
-_MOST_BORROWED = 6  # Degrees of freedom that a case takes from the spread of the others.
-_LEAST_SPREAD = 0.005  # A few generations can agree by luck more closely than any machine does.
+_LEAST_SPREAD = 0.005  # A few blocks can agree by luck more closely than any machine does.
 
 
 @dataclass(frozen=True)
@@ -46,25 +48,40 @@ def centre(values: Sequence[float]) -> float:
     return float(np.mean(sorted(values)[cut : len(values) - cut]))
 
 
-def intervals(cases: Sequence[Sequence[float]]) -> list[Interval]:
-    """Each case is given as one log ratio for each generation."""
-    freedom = [len(case) - 1 for case in cases]
-    squares = [float(np.var(case)) * len(case) for case in cases]
+def intervals(cases: Sequence[Generations]) -> list[Interval]:
+    """A random-effects model: each generation has its luck, and each block its noise."""
+    scatters = [_Scatter(case) for case in cases]
+    # Three generations say little about luck, so its share of the variance is pooled over cases.
+    informative = [s for s in scatters if s.is_enough]
+    pooled = sum(s.generations - 1 for s in informative)
+    luck = max(0.0, sum(s.luck * (s.generations - 1) for s in informative) / max(pooled, 1))
     found = []
-    for case, own_freedom, own_squares in zip(cases, freedom, squares, strict=True):
+    for s in scatters:
         half_width = math.inf
-        if len(case) >= LEAST_GENERATIONS:
-            # A variance from few generations is a poor estimate, so it leans on the others'.
-            others = sum(freedom) - own_freedom
-            borrowed = min(others, _MOST_BORROWED)
-            lent = (sum(squares) - own_squares) * borrowed / others if others else 0.0
-            spread = max(
-                math.sqrt(max(own_squares + lent, 0) / (own_freedom + borrowed)), _LEAST_SPREAD
-            )
-            quantile = special.stdtrit(own_freedom + borrowed, 1 - _ERROR_RATE / len(cases))
-            half_width = quantile * spread / math.sqrt(len(case))
-        found.append(Interval.around(float(np.mean(case)), half_width))
+        if s.is_enough:
+            variance = s.noise * (1 / s.blocks + luck * s.concentration)
+            freedom = min(pooled, s.blocks - s.generations)
+            half_width = special.stdtrit(freedom, 1 - _ERROR_RATE / len(cases)) * variance**0.5
+        found.append(Interval.around(s.mean, half_width))
     return found
+
+
+class _Scatter:
+    """One case's analysis of variance."""
+
+    def __init__(self, case: Generations) -> None:
+        sizes = np.array([len(blocks) for blocks in case])
+        means = np.array([np.mean(blocks) for blocks in case])
+        self.generations, self.blocks = len(case), int(sizes.sum())
+        self.mean = float(sizes @ means) / self.blocks
+        self.concentration = float(sizes @ sizes) / self.blocks**2
+        self.is_enough = self.generations >= LEAST_GENERATIONS and self.blocks > self.generations
+        if self.is_enough:
+            within = sum(float(np.var(blocks)) * len(blocks) for blocks in case)
+            self.noise = max(within / (self.blocks - self.generations), _LEAST_SPREAD**2)
+            between = float(sizes @ (means - self.mean) ** 2) / (self.generations - 1)
+            size = self.blocks * (1 - self.concentration) / (self.generations - 1)
+            self.luck = (between / self.noise - 1) / size  # In units of the noise.
 
 
 def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:

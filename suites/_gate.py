@@ -1,7 +1,7 @@
 """Times BASE against HEAD until every case is decided, or the time is used up.
 
-A process can be lucky for its whole life, in where its memory lands. So the unit of evidence is a
-generation: one pair of fresh processes, timed in short rounds in random order.
+A process can be lucky for its whole life, in where its memory lands. So evidence comes from several
+generations: pairs of fresh processes, timed in short rounds in random order.
 """
 
 import math
@@ -11,15 +11,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from normcheck.reports import _gate_statistics
 from normcheck.reports._gate_statistics import Interval
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._workloads import Workload
 
-_ROUND_SECONDS = 0.008
-_LEAST_ROUNDS = 6
-_LEAST_CASE_SECONDS = 0.35
+_ROUND_SECONDS = 0.004
+_BLOCK_ROUNDS = 8
+_VISIT_SECONDS = 0.7
 
 
 @dataclass
@@ -28,7 +30,8 @@ class _Case:
     settled: dict[str, str] = field(default_factory=dict)
     """The verdict and its message, if they need no timing."""
     label: str = ""
-    log_ratios: list[float] = field(default_factory=list)
+    log_ratios: dict[int, list[float]] = field(default_factory=dict)
+    """Of each block of rounds, by generation."""
     medians: list[tuple[float, float]] = field(default_factory=list)
     interval: Interval | None = None
 
@@ -45,6 +48,7 @@ class Gate:
         self._sides, self._threshold, self._is_expected = (base, head), threshold, is_expected
         self._cases = [_Case(workload) for workload in workloads]
         self.sources: list[dict[str, str]] = [{}, {}]
+        self._generation = 0
         self.notes: list[str] = []
         self.expected_failures: list[tuple[Contestant, Workload]] = []
 
@@ -54,26 +58,24 @@ class Gate:
         for side, name in zip(self._sides, ("BASE", "HEAD"), strict=True):
             self.notes.append(f"{name} ran {side.start().circumstances}")
         end = time.monotonic() + budget
-        for generation in range(1, 1000):
+        born = time.monotonic()
+        while True:
             cases = self._open_cases()
-            # A generation lasts about as long as it takes to start, however few cases are left.
-            spare = min(start_seconds, end - time.monotonic())
             for case in cases:
-                self._measure(case, max(_LEAST_CASE_SECONDS, min(spare, 4) / len(cases)))
-            if generation == 1:
-                self.sources = [
-                    side.ask("sources") if side.process.running else {} for side in self._sides
-                ]
+                self._measure(case, min(_VISIT_SECONDS, budget / 4 / len(cases)))
+            if not any(self.sources):
+                self.sources = [s.ask("sources") if s.process.running else {} for s in self._sides]
             self._estimate()
-            left = len(self._open_cases())
-            say(f"after generation {generation}, {left} of {len(cases)} cases are undecided")
-            needed = min(start_seconds, budget / 4) + left * _LEAST_CASE_SECONDS
-            is_over = (
-                generation >= _gate_statistics.LEAST_GENERATIONS and time.monotonic() + needed > end
-            )
-            if not left or is_over:
+            left, now = len(self._open_cases()), time.monotonic()
+            say(f"generation {self._generation}: {left} cases are undecided")
+            has_enough = self._generation >= _gate_statistics.LEAST_GENERATIONS
+            if not left or (has_enough and now + left * _VISIT_SECONDS / 2 > end):
                 return
-            start_seconds = self._restart()
+            # A generation lives longer than it takes to start, or starts would eat the budget.
+            has_lived = now - born > min(1.5 * start_seconds, budget / 8)
+            if has_lived and (not has_enough or end - now > 3 * start_seconds):
+                start_seconds = self._restart()
+                born = time.monotonic()
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -82,7 +84,7 @@ class Gate:
             if case.interval and not case.settled:
                 base, head = map(statistics.median, zip(*case.medians, strict=True))
                 row |= case.interval.as_row(self._threshold)
-                row |= {"base_seconds": base, "head_seconds": head, "samples": len(case.log_ratios)}
+                row |= {"base_seconds": base, "head_seconds": head, "samples": len(case.medians)}
             if case.settled.get("verdict") != "absent":
                 rows.append(row | case.settled)
         return rows
@@ -97,6 +99,7 @@ class Gate:
 
     def _restart(self) -> float:
         start = time.monotonic()
+        self._generation += 1
         for side in self._sides:
             side.process.stop()
             side.process.begin()
@@ -114,8 +117,7 @@ class Gate:
             self._sides,
             _ROUND_SECONDS,
             lambda done: (
-                all(side.can_run for side in self._sides)
-                and (done < _LEAST_ROUNDS or time.monotonic() < end)
+                all(side.can_run for side in self._sides) and (done < 4 or time.monotonic() < end)
             ),
         )
         if not case.log_ratios:
@@ -126,7 +128,10 @@ class Gate:
         pairs = [
             (statistics.median(b), statistics.median(h)) for b, h in zip(base, head, strict=True)
         ]
-        case.log_ratios.append(_gate_statistics.centre([math.log(h / b) for b, h in pairs]))
+        ratios = [math.log(h / b) for b, h in pairs]
+        blocks = np.array_split(ratios, max(2, len(ratios) // _BLOCK_ROUNDS))
+        centres = [_gate_statistics.centre(block.tolist()) for block in blocks]
+        case.log_ratios.setdefault(self._generation, []).extend(centres)
         case.medians += pairs
 
     def _settle(self, case: _Case) -> bool:
@@ -167,7 +172,7 @@ class Gate:
 
     def _estimate(self) -> None:
         timed = [case for case in self._cases if case.log_ratios and not case.settled]
-        intervals = _gate_statistics.intervals([case.log_ratios for case in timed])
+        intervals = _gate_statistics.intervals([list(case.log_ratios.values()) for case in timed])
         for case, interval in zip(timed, intervals, strict=True):
             # A decided case is not sampled further, so its interval stays the one that decided it.
             if not case.interval or case.interval.verdict(self._threshold) == "undecided":

@@ -1,5 +1,6 @@
 """The child's main program for benchmarks and the gate: it holds one workload, and times it."""
 
+import ctypes
 import gc
 import importlib.util
 import os
@@ -51,12 +52,14 @@ class _Bench:
     def __init__(self, candidate: Candidate, sources: Sources) -> None:
         self._candidate, self._sources = candidate, sources
         self._clock = GpuClock() if candidate.device == "gpu" else CpuClock()
-        self._steps: dict[Any, Any] = {}
         self.release()
 
     def release(self) -> None:
         self._placed: dict[str, Placed] = {}
         self._once: Callable[[], float] = lambda: 0.0
+        # Memory that goes back to the system returns as other pages, and with other luck in cache.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def prepare(self, call: dict[str, Any], together: bool) -> dict[str, Any]:
         """Places the inputs and makes the first call, which compiles; replies as `check` does."""
@@ -66,10 +69,7 @@ class _Bench:
         if not all(self._candidate.supports(given.but(reduction=name)) for name in names):
             return {"declined": True}
         self._candidate.framework.expect(given.arrays.values())
-        key = (given.op, given.reduction, together)
-        if key not in self._steps:
-            self._steps[key] = step_for(self._candidate, given.but(x=given.x[:0]), together)
-        self._step = self._steps[key]
+        self._step = step_for(self._candidate, given, together)
         self._once = self._time_step
         self._place(list(given.arrays))
         return self.check()

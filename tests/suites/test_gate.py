@@ -121,17 +121,21 @@ def test_saved_files_are_compared(cli, head, code, words):
     assert words in result.text
 
 
+@pytest.mark.parametrize("luck", [0, 0.03])
 @pytest.mark.parametrize("cases", [1, 14])
-def test_the_intervals_hold_for_all_cases_together(cases):
-    random = np.random.default_rng(0)
-    alarms = sum(
-        any(
-            interval.low > 1
-            for interval in _gate_statistics.intervals(random.normal(0, 0.03, (cases, 4)).tolist())
-        )
-        for _ in range(1000)
-    )
-    assert 0 < alarms <= 70  # 5% of 1000, and three standard deviations.
+def test_the_intervals_hold_for_all_cases_together(cases, luck):
+    random, alarms = np.random.default_rng(0), 0
+    for _ in range(500):
+        blocks = random.normal(0, 0.03, (cases, 3, 8)) + random.normal(0, luck, (cases, 3, 1))
+        alarms += any(interval.low > 1 for interval in _gate_statistics.intervals(blocks.tolist()))
+    assert alarms <= 40  # 5% of 500, and three standard deviations.
+
+
+def test_the_intervals_are_narrow_enough_to_decide():
+    blocks = np.random.default_rng(0).normal(0, 0.03, (14, 3, 8))
+    blocks[0] += np.log(1.1)
+    found = [interval.verdict(5) for interval in _gate_statistics.intervals(blocks.tolist())]
+    assert found == ["regression"] + ["fine"] * 13
 
 
 def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path):

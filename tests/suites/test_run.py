@@ -133,7 +133,7 @@ def test_declined_cases_and_declared_overwrites_show_and_are_not_passes(cli):
     source = """
         OVERWRITES = ("x",)
         def supports(case):
-            return len(case.shape) == 3 and case.contiguous and case.aligned and case.device == "cpu"
+            return len(case.shape) == 3 and case.contiguous and case.aligned
         def layer_norm(x, *rest):
             x[...] = right(x, *rest)
             return x
