@@ -51,15 +51,18 @@ def centre(values: Sequence[float]) -> float:
 def intervals(cases: Sequence[Generations]) -> list[Interval]:
     """A random-effects model: each generation has its luck, and each block its noise."""
     scatters = [_Scatter(case) for case in cases]
-    # Three generations say little about luck, so its share of the variance is pooled over cases.
+    # Three generations say little about luck, so a case is taken to have at least the usual share.
+    # An estimate with two degrees of freedom has a median of ln 2 times the truth.
     informative = [s for s in scatters if s.is_enough]
     pooled = sum(s.generations - 1 for s in informative)
-    luck = max(0.0, sum(s.luck * (s.generations - 1) for s in informative) / max(pooled, 1))
+    usual = (
+        float(np.median([s.luck for s in informative])) / math.log(2) if len(informative) > 1 else 0
+    )
     found = []
     for s in scatters:
         half_width = math.inf
         if s.is_enough:
-            variance = s.noise * (1 / s.blocks + luck * s.concentration)
+            variance = s.noise * (1 / s.blocks + max(0, usual, s.luck) * s.concentration)
             freedom = min(pooled, s.blocks - s.generations)
             half_width = special.stdtrit(freedom, 1 - _ERROR_RATE / len(cases)) * variance**0.5
         found.append(Interval.around(s.mean, half_width))

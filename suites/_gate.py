@@ -21,7 +21,7 @@ from normcheck.suites._workloads import Workload
 
 _ROUND_SECONDS = 0.004
 _BLOCK_ROUNDS = 8
-_VISIT_SECONDS = 0.7
+_VISIT_SECONDS = 0.4  # Each visit to a case places its inputs anew, with new luck in the cache.
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Gate:
             left, now = len(self._open_cases()), time.monotonic()
             say(f"generation {self._generation}: {left} cases are undecided")
             has_enough = self._generation >= _gate_statistics.LEAST_GENERATIONS
-            if not left or (has_enough and now + left * _VISIT_SECONDS / 2 > end):
+            if not left or (has_enough and now + left * _VISIT_SECONDS > end):
                 return
             # A generation lives longer than it takes to start, or starts would eat the budget.
             has_lived = now - born > min(1.5 * start_seconds, budget / 8)
