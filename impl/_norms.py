@@ -49,13 +49,20 @@ def rms_norm(
     return norm(x, gamma, None, epsilon, axis, centre=False)
 
 
-def _is_plain_call(epsilon: Any, axis: Any, *tensors: Any) -> bool:
+def _is_plain_call(epsilon: Any, axis: Any, x: Any, *parameters: Any) -> bool:
     """Such a call goes straight to the op, which checks it far faster than Python can.
 
     If the op refuses it, the general path converts what needs converting, or says what is wrong.
     """
-    for tensor in tensors:
-        if type(tensor) not in _EAGER_TYPES:
+    if type(x) not in _EAGER_TYPES:
+        return False
+    dtype = x.dtype
+    for parameter in parameters:
+        if type(parameter) not in _EAGER_TYPES:
+            return False
+        if parameter.dtype is not dtype and (
+            parameter.dtype is not tf.float32 or dtype is tf.float64
+        ):
             return False
     return type(epsilon) is float and type(axis) is int and axis == -1 and tf.executing_eagerly()
 

@@ -107,6 +107,8 @@ class Examiner:
     def _obstacle(self, calls: tuple[Call, ...]) -> Verdict | None:
         description = self._subject.description
         for call in calls:
+            if call.op not in description.routes:  # A saved case can hold calls of several ops.
+                return Verdict(NOT_RUN, f"it needs {call.op}, which is not provided")
             if not all(map(description.can_express, call.layouts.values())):
                 return Verdict(NOT_RUN, f"{description.framework} has no such views")
             if any(call.layouts.get(name) == "broadcast" for name in description.overwrites):

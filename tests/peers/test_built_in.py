@@ -27,7 +27,9 @@ def test_a_peer_has_its_known_faults_and_no_others(cli, name, faults):
 
 
 def test_the_findings_hold_without_normcheck():
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/findings.md").read_text(), re.DOTALL)
+    snippets = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/findings.md").read_text(), re.DOTALL
+    )
     assert snippets
     assert not any("normcheck" in snippet for snippet in snippets)
     python("\n".join(snippets))
