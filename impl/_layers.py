@@ -38,7 +38,7 @@ class RMSNormalization(keras.layers.RMSNormalization):
         if axes == list(range(-len(axes), 0)):
             return _norms.rms_norm(x, self.scale, epsilon, axes)
 
-        wide = _arguments.compute_dtype(x.dtype)
+        wide = _arguments.compute_dtype(tf.as_dtype(x.dtype))
         scale = tf.cast(tf.convert_to_tensor(self.scale), wide)
         # Keras broadcasts the scale against the last axes, whichever ones it normalises. Weights
         # that were trained so must keep their meaning; where the shapes differ, Keras raises.
@@ -51,7 +51,7 @@ class RMSNormalization(keras.layers.RMSNormalization):
 def _is_dense_float(x: Any) -> bool:
     return (
         isinstance(x, tf.Tensor | tf.Variable | keras.Variable)
-        and x.dtype in _arguments.FLOATS
+        and tf.as_dtype(x.dtype) in _arguments.FLOATS
         and bool(x.shape.rank)
     )
 
