@@ -10,7 +10,9 @@ from normcheck._cli._arguments import parse
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job gets its report.
+    # A cancelled CI job gets its report too, even if its shell started it with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
