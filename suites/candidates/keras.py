@@ -1,6 +1,7 @@
 """Keras' LayerNormalization and RMSNormalization layers, and TensorFlow's own reductions."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -14,9 +15,10 @@ COMPILE = functools.partial(tf.function, autograph=False)  # As in fit() and pre
 def _layer(
     kind: Any, shape: tuple[int | None, ...], compute: str, variables: str, **options: Any
 ) -> Any:
-    with tf.init_scope():
-        layer = kind(dtype=compute if compute == variables else f"mixed_{compute}", **options)
-        layer.build(shape)
+    layer = kind(dtype=compute if compute == variables else f"mixed_{compute}", **options)
+    # A tf.function refuses new variables after its first trace. Another thread is outside it.
+    with ThreadPoolExecutor(1) as outside:
+        outside.submit(layer.build, shape).result()
     return layer
 
 

@@ -122,8 +122,18 @@ def test_export_also_replaces_direct_calls_inside_a_traced_function(tmp_path):
     assert fused_ops(model, X) == 1
 
 
-def test_export_writes_nothing_if_one_of_our_ops_would_remain(tmp_path):
+def test_export_writes_a_reduction_as_stock_ops(tmp_path):
     model = Calling(lambda x: x / impl.reduce(x, "l2"))
+    model(X)
+    impl.export(model, tmp_path / "exported")
+    assert b"Normcheck" not in (tmp_path / "exported/saved_model.pb").read_bytes()
+
+
+def test_export_writes_nothing_if_one_of_our_ops_would_remain(tmp_path):
+    traced_before = tf.function(lambda x: x / impl.reduce(x, "l2")).get_concrete_function(
+        tf.TensorSpec(None)
+    )
+    model = Calling(lambda x: traced_before(x))
     model(X)
     with pytest.raises(ValueError, match="NormcheckReduce"):
         impl.export(model, tmp_path / "exported")
