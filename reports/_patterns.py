@@ -25,7 +25,10 @@ def shared_traits(failed: pd.DataFrame, passed: pd.DataFrame) -> list[str]:
         words = min(candidates, key=lambda words: (candidates[words] & left).sum())
         holds = candidates.pop(words)
         share = (holds & left).sum() / left.sum()
-        if share > 0.85 or share ** min(len(failed), _distinct(failed, words)) > _CHANCE:
+        # A trait that most cases have is easily shared by accident of the grid, unless it is the
+        # first and is about widths, which the grid varies on purpose.
+        most = 0.85 if not found and words.startswith("width") else 0.6
+        if share > most or share ** min(len(failed), _distinct(failed, words)) > _CHANCE:
             continue
         found.append(f"only {words}")
         left = left & holds
