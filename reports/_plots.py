@@ -18,7 +18,9 @@ def errors(rows: pd.DataFrame, column: str) -> bytes:
         else rows
     )
     # A 16-bit result is mostly its own rounding, which says little about the kernel.
-    dtypes = [d for d in ("float32", "bfloat16", "float16") if (rows["dtype"] == d).any()][:2]
+    dtypes = [
+        d for d in ("float32", "float64", "bfloat16", "float16") if (rows["dtype"] == d).any()
+    ][:2]
     figure, panels = _panels(len(dtypes) or 1)
     for panel, dtype in zip(panels, dtypes or [rows["dtype"].iloc[0]], strict=True):
         for colour, name, own in _by_candidate(rows, rows["dtype"] == dtype):

@@ -42,6 +42,8 @@ def _probes(call: Call) -> Iterator[Call]:
 def _matching_rival(call: Call, level: str, verdict: Verdict) -> str:
     if verdict.status != FAILED or not verdict.worst or not verdict.outputs:
         return ""
+    if verdict.worst.ratio < 20:  # So near the right value, a wrong formula can fit by chance.
+        return ""
     name = verdict.worst.name
     got = np.asarray(verdict.outputs[name])
     bound = OPS[call.op].expect(call, level, verdict.outputs)[name].bound
