@@ -42,14 +42,14 @@ def _probes(call: Call) -> Iterator[Call]:
 def _matching_rival(call: Call, level: str, verdict: Verdict) -> str:
     if verdict.status != FAILED or not verdict.worst or not verdict.outputs:
         return ""
-    if verdict.worst.ratio < 20:  # So near the right value, a wrong formula can fit by chance.
-        return ""
+    # Near the right value a wrong formula can fit by chance, so it must fit far better.
+    closeness = min(2, verdict.worst.ratio / 20)
     name = verdict.worst.name
     got = np.asarray(verdict.outputs[name])
     bound = OPS[call.op].expect(call, level, verdict.outputs)[name].bound
     causes = set()
     for cause, value in rivals(call, name):
-        slack = 2 * np.nan_to_num(bound) + 1e-12 * np.abs(widen(got))
+        slack = closeness * np.nan_to_num(bound) + 1e-12 * np.abs(widen(got))
         if (np.abs(widen(got) - value.reshape(got.shape)) <= slack).all():
             causes.add(cause)
     return causes.pop() if len(causes) == 1 else ""
