@@ -42,7 +42,7 @@ class Block {
       case kProd: finite = Product(); break;
       default:
         // Each of the four loops prefetches a quarter of the next block, so memory is never idle.
-        slowdown_ = 2;
+        shares_prefetching_ = true;
         Extremes<true, true>();
         prefetched_ += kBlockBytes / 4;
         Sums<true>();
@@ -65,7 +65,10 @@ class Block {
   HWY_INLINE void Prefetch(int64_t i, Extent = {}) const {
     // Only into L2: the block in hand needs L1.
     if constexpr (std::is_same_v<Extent, FirstOfPair>) {
-      PrefetchAhead<2>(next_, prefetched_ + (i * sizeof(R) >> slowdown_));
+      const uint64_t byte = i * sizeof(R), line = byte / 64;
+      // A lone loop is bound by memory, which serves the block's four pages faster in turn.
+      const uint64_t in_turn = line % 4 * (kBlockBytes / 4) + line / 4 * 64;
+      PrefetchAhead<2>(next_, shares_prefetching_ ? prefetched_ + byte / 4 : in_turn);
     }
   }
 
@@ -223,7 +226,7 @@ class Block {
   const Vector<R> dropped_bits_;  // The sign bit, for reductions of absolute values.
   const void* const next_;
   int64_t prefetched_ = 0;
-  int slowdown_ = 0;
+  bool shares_prefetching_ = false;
   Tally<R> tally_;
 };
 
