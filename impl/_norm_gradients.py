@@ -33,12 +33,18 @@ def _rms_norm_second_derivative(op: Any, *upstream: Any) -> Gradients:
 
 def _backward(grad_op: Any, op: Any, dy: Any) -> Any:
     x, gamma, *_, epsilon = op.inputs
-    attributes = {"axes": op.get_attr("axes"), "scale": op.get_attr("scale")}
+    attributes = {"axes": _attribute(op, "axes"), "scale": _attribute(op, "scale")}
     return grad_op(_arguments.tensor(dy, "dy"), x, gamma, epsilon, **attributes)
 
 
 def _if_present(gradient: tf.Tensor, op: Any, attribute: str) -> tf.Tensor | None:
-    return gradient if op.get_attr(attribute) else None
+    return gradient if _attribute(op, attribute) else None
+
+
+def _attribute(op: Any, name: str) -> Any:
+    # A tape's stand-in for an op lists names and values. Its get_attr costs more than a small op.
+    listed = getattr(op, "attrs", ())
+    return listed[2 * listed[::2].index(name) + 1] if name in listed[::2] else op.get_attr(name)
 
 
 def _second_derivative(op: Any, upstream: tuple[Any, ...], centre: bool) -> Gradients:

@@ -49,6 +49,16 @@ class Deviation {
 constexpr double kLeastSquare = 0x1p-60;
 constexpr double kGreatestSquare = 0x1p60;
 
+template <class W>
+HWY_INLINE bool IsInRange(W square) {
+  return (square >= kLeastSquare) & (square <= kGreatestSquare);
+}
+
+template <class W>
+HWY_INLINE bool Cancels(W mean, W variance) {
+  return 4 * mean * mean > variance;
+}
+
 // The power of two that brings the larger of max|x| and sqrt(epsilon) to about 1.
 template <class T>
 HWY_NOINLINE Real<T> ScaleFor(const T* x, int64_t count, double epsilon) {
@@ -78,8 +88,7 @@ HWY_INLINE Moments<Real<T>> FindMoments(const T* x, int64_t count, double epsilo
   for (int moves = 0;;) {
     const auto [sum, sum_of_squares] = pass(found.frame);
     const W square = sum_of_squares * share;
-    const W size = square + found.epsilon;
-    if (HWY_UNLIKELY(!(size >= kLeastSquare && size <= kGreatestSquare) && !rescaled)) {
+    if (HWY_UNLIKELY(!IsInRange(square + found.epsilon) && !rescaled)) {
       const R scale = ScaleFor(x, count, epsilon);
       found = {{scale, 0}, 0, 0, W(epsilon) * scale * scale};
       rescaled = true;
@@ -88,7 +97,7 @@ HWY_INLINE Moments<Real<T>> FindMoments(const T* x, int64_t count, double epsilo
     }
     found.mean = kCentre ? sum * share : 0;
     found.variance = square - found.mean * found.mean;
-    if (!kCentre || !(4 * found.mean * found.mean > found.variance)) return found;
+    if (!kCentre || !Cancels(found.mean, found.variance)) return found;
     if (moves++ == kMostMoves) {
       found.variance = std::max(found.variance, W(0));
       return found;

@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "cpu/kernels.h"
-#include "cpu/normaliser.h"
+#include "cpu/narrow_rows.h"
 
 namespace normcheck::cpu {
 namespace {
@@ -56,12 +56,15 @@ template <bool kCentre, class T, class P>
 class Backward {
   using R = Real<T>;
   static constexpr int64_t lanes = kLanes<R>;
+  // The first pass sums d^2 and w d; and if kCentre, d and w.
+  static constexpr int kSums = kCentre ? 4 : 2;
+  static constexpr int kSquares = 0, kDeviations = 1, kProducts = kSums - 1, kWeights = 2;
 
  public:
   Backward(const Norm& norm, const BackwardBuffers& buffers)
       : rows_(norm.rows),
         width_(norm.width),
-        group_(RowsInGroup<T>(2 * width_)),
+        group_(RowsInGroup<T>(width_, 2)),
         epsilon_(norm.epsilon),
         dy_(static_cast<const T*>(buffers.dy)),
         x_(static_cast<const T*>(buffers.x)),
@@ -108,7 +111,7 @@ class Backward {
     const int64_t task_rows = CeilDiv(kTaskElements, width_);
     run(CeilDiv(rows_, task_rows), [&](int64_t task) {
       for (int64_t row = task * task_rows; row < std::min(rows_, (task + 1) * task_rows); ++row) {
-        terms[row] = Measure<false>(row);
+        terms[row] = Measure<false>(row, 0);
       }
     });
     const int64_t task_columns =
@@ -128,14 +131,17 @@ class Backward {
 
   void Block(int64_t begin, int64_t end, Columns<R>* runs, ColumnTotals<R>* totals) const {
     RowTerms<R> terms[kMostRowsInGroup];
-    for (int64_t run = begin; run < end; run += kRowsInRun) {
-      const int64_t run_end = std::min(end, run + kRowsInRun);
-      for (int64_t first = run; first < run_end; first += group_) {
-        const int64_t count = std::min(group_, run_end - first);
-        for (int64_t k = 0; k < count; ++k) terms[k] = Measure<true>(first + k);
-        for (int64_t k = 0; k < count; ++k) Write<false>(first + k, 0, width_, terms[k], runs);
+    for (int64_t first = begin; first < end; first += group_) {
+      const int64_t count = std::min(group_, end - first);
+      if (IsNarrow<T>(width_)) {
+        MeasureNarrow(first, count, terms);
+      } else {
+        for (int64_t k = 0; k < count; ++k) terms[k] = Measure<true>(first + k, 0);
       }
-      EndRun(width_, runs, totals);
+      for (int64_t row = first; row < first + count; ++row) {
+        Write<false>(row, 0, width_, terms[row - first], runs);
+        if ((row + 1 - begin) % kRowsInRun == 0 || row + 1 == end) EndRun(width_, runs, totals);
+      }
     }
     if (stream_) hwy::FlushStream();
   }
@@ -156,39 +162,71 @@ class Backward {
     return gamma ? hn::Mul(dy, Load(gamma + i, extent)) : dy;
   }
 
-  template <bool kWritesNext>
-  HWY_INLINE RowTerms<R> Measure(int64_t row) const {
+  // The function that adds a vector of a row to the first pass's sums. deviation(x, extent) gives d.
+  template <bool kWritesNext, class D>
+  HWY_INLINE auto AdderOf(int64_t row, D deviation) const {
     const T *x = x_ + row * width_, *dy = dy_ + row * width_;
     const T* dx = stream_ ? dy : dx_ + row * width_;  // The lines of a streamed dx are not needed.
     const int64_t ahead = group_ * width_ * sizeof(T);
     const P* gamma = gamma_;
-    Wide<R> sum_w = 0, sum_wd = 0;
-    const auto pass = [&](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
-      const Deviation<kCentre, R> deviation(frame);
-      const auto sums = Sum<R, kCentre ? 4 : 2>(
-          width_, [&](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
-            if constexpr (kWritesNext) {
-              PrefetchAhead(x + i, ahead, extent);
-              PrefetchAhead(dx + i, 0, extent);
-            }
-            const auto d = deviation(Load(x + i, extent), extent);
-            const auto w = Weighted(Load(dy + i, extent), gamma, i, extent);
-            runs[0] = hn::MulAdd(d, d, runs[0]);
-            runs[1] = hn::MulAdd(w, d, runs[1]);
-            if constexpr (kCentre) {
-              runs[2] = hn::Add(runs[2], d);
-              runs[3] = hn::Add(runs[3], w);
-            }
-          });
-      sum_wd = sums[1];
+    return [=](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
+      if constexpr (kWritesNext) {
+        KeepAhead(x, i, ahead, extent);
+        KeepAhead(dx, i, 0, extent);
+      }
+      const auto d = deviation(Load(x + i, extent), extent);
+      const auto w = Weighted(Load(dy + i, extent), gamma, i, extent);
+      runs[kSquares] = hn::MulAdd(d, d, runs[kSquares]);
+      runs[kProducts] = hn::MulAdd(w, d, runs[kProducts]);
       if constexpr (kCentre) {
-        sum_w = sums[3];
-        return std::array<Wide<R>, 2>{sums[2], sums[0]};
-      } else {
-        return std::array<Wide<R>, 2>{0, sums[0]};
+        runs[kDeviations] = hn::Add(runs[kDeviations], d);
+        runs[kWeights] = hn::Add(runs[kWeights], w);
       }
     };
-    const auto moments = FindMoments<kCentre>(x, width_, epsilon_, pass);
+  }
+
+  HWY_INLINE void MeasureNarrow(int64_t first, int64_t count, RowTerms<R>* terms) const {
+    if constexpr (std::is_same_v<R, float>) {
+      const auto as_is = [](Vector<R> x, auto) NORMCHECK_INLINE_LAMBDA { return x; };
+      const NarrowRows<kCentre, kSums> rows(
+          count, width_, epsilon_,
+          [&](int64_t k, int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
+            AdderOf<true>(first + k, as_is)(i, extent, runs);
+          });
+      const double share = 1.0 / width_;
+      float mean_w[lanes], mean_wh[lanes];
+      for (int64_t k = 0; k < lanes; ++k) {
+        double sum_w = 0;
+        if constexpr (kCentre) sum_w = rows.sums[kWeights][k];
+        mean_w[k] = static_cast<R>(sum_w * share);
+        mean_wh[k] = static_cast<R>((rows.sums[kProducts][k] - rows.mean[k] * sum_w) * share *
+                                    rows.slope[k]);
+      }
+      for (int64_t k = 0; k < count; ++k) {
+        const auto normaliser = rows.NormaliserOf(k);
+        terms[k] = HWY_LIKELY(rows.IsSettled(k))
+                       ? RowTerms<R>{normaliser, mean_w[k], mean_wh[k], {normaliser.slope, 1}}
+                       : Measure<true>(first + k, rows.ShiftFor(k));
+      }
+    }
+  }
+
+  template <bool kWritesNext>
+  HWY_NOINLINE RowTerms<R> Measure(int64_t row, R first_shift) const {
+    Wide<R> sum_w = 0, sum_wd = 0;
+    const auto pass = [&](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
+      const auto sums =
+          Sum<R, kSums>(width_, AdderOf<kWritesNext>(row, Deviation<kCentre, R>(frame)));
+      sum_wd = sums[kProducts];
+      if constexpr (kCentre) {
+        sum_w = sums[kWeights];
+        return std::array<Wide<R>, 2>{sums[kDeviations], sums[kSquares]};
+      } else {
+        return std::array<Wide<R>, 2>{0, sums[kSquares]};
+      }
+    };
+    const auto moments =
+        FindMoments<kCentre>(x_ + row * width_, width_, epsilon_, pass, first_shift);
     const Wide<R> slope = Normaliser<R>::Slope(moments), share = Wide<R>(1) / width_;
     RowTerms<R> terms{Normaliser<R>::Of(moments, slope),
                       static_cast<R>(sum_w * share),
@@ -214,8 +252,8 @@ class Backward {
     const auto mean_w = Splat(terms.mean_w), mean_wh = Splat(terms.mean_wh);
     const auto r0 = Splat(terms.r[0]), r1 = Splat(terms.r[1]);
     ForEachVector<R>(begin, end, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      if constexpr (kInStrips) PrefetchAhead(x + i, ahead, extent);
-      PrefetchAhead(dy + i, ahead, extent);
+      if constexpr (kInStrips) KeepAhead(x, i, ahead, extent);
+      KeepAhead(dy, i, ahead, extent);
       const auto h = normalise(Load(x + i, extent));
       const auto g = Load(dy + i, extent);
       auto w = Weighted(g, gamma, i, extent);

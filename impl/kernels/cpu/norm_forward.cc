@@ -2,7 +2,7 @@
 // that writes y. Both passes prefetch, so that memory is busy throughout.
 
 #include "cpu/kernels.h"
-#include "cpu/normaliser.h"
+#include "cpu/narrow_rows.h"
 
 namespace normcheck::cpu {
 namespace {
@@ -19,14 +19,18 @@ class Forward {
         gamma_(static_cast<const P*>(buffers.gamma)),
         beta_(static_cast<const P*>(buffers.beta)),
         y_(static_cast<T*>(buffers.y)),
-        group_(RowsInGroup<T>(width_)),
+        group_(RowsInGroup<T>(width_, 1)),
         stream_(y_ != x_ && ShouldStream(y_, norm.rows, width_)) {}
 
   void Rows(int64_t begin, int64_t end) const {
     Normaliser<R> normalisers[kMostRowsInGroup];
     for (int64_t first = begin; first < end; first += group_) {
       const int64_t count = std::min(group_, end - first);
-      for (int64_t k = 0; k < count; ++k) normalisers[k] = Measure(first + k, k);
+      if (IsNarrow<T>(width_)) {
+        MeasureNarrow(first, count, normalisers);
+      } else {
+        for (int64_t k = 0; k < count; ++k) normalisers[k] = Measure(first + k, k, 0);
+      }
       for (int64_t k = 0; k < count; ++k) {
         if (gamma_ && beta_) Write<true, true>(first + k, normalisers[k], k);
         else if (gamma_) Write<true, false>(first + k, normalisers[k], k);
@@ -44,22 +48,41 @@ class Forward {
     return ((2 + pass) * group_ - k) * width_ * static_cast<int64_t>(sizeof(T)) / 2;
   }
 
-  HWY_INLINE Normaliser<R> Measure(int64_t row, int64_t k) const {
+  // The function that loads a vector of a row in the first pass.
+  HWY_INLINE auto LoaderOf(int64_t row, int64_t k) const {
     const T* x = x_ + row * width_;
-    const T* y = y_ + row * width_;
     // Unless y is streamed, its lines must be fetched too.
-    const T* other = stream_ ? x : y;
-    const int64_t ahead = Ahead(k, 0);
-    const auto load = [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      PrefetchAhead(x + (i >> 1), ahead, extent);
-      PrefetchAhead(other + i, 0, extent);
+    const T* other = stream_ ? x : y_ + row * width_;
+    return [x, other, ahead = Ahead(k, 0)](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
+      KeepAhead<2>(x, i, ahead, extent);
+      KeepAhead(other, i, 0, extent);
       return Load(x + i, extent);
     };
+  }
+
+  HWY_NOINLINE Normaliser<R> Measure(int64_t row, int64_t k, R first_shift) const {
+    const auto pass = [&, load = LoaderOf(row, k)](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
+      return SumDeviations<kCentre>(width_, frame, load);
+    };
     const auto moments =
-        FindMoments<kCentre>(x, width_, epsilon_, [&](Frame<R> frame) NORMCHECK_INLINE_LAMBDA {
-          return SumDeviations<kCentre>(width_, frame, load);
-        });
+        FindMoments<kCentre>(x_ + row * width_, width_, epsilon_, pass, first_shift);
     return Normaliser<R>::Of(moments, Normaliser<R>::Slope(moments));
+  }
+
+  HWY_INLINE void MeasureNarrow(int64_t first, int64_t count, Normaliser<R>* normalisers) const {
+    if constexpr (std::is_same_v<R, float>) {
+      const NarrowRows<kCentre, kCentre ? 2 : 1> rows(
+          count, width_, epsilon_,
+          [&](int64_t k, int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
+            const auto x = LoaderOf(first + k, k)(i, extent);
+            runs[0] = hn::MulAdd(x, x, runs[0]);
+            if constexpr (kCentre) runs[1] = hn::Add(runs[1], x);
+          });
+      for (int64_t k = 0; k < count; ++k) {
+        normalisers[k] = HWY_LIKELY(rows.IsSettled(k)) ? rows.NormaliserOf(k)
+                                                       : Measure(first + k, k, rows.ShiftFor(k));
+      }
+    }
   }
 
   template <bool kGamma, bool kBeta>
@@ -80,7 +103,7 @@ class Forward {
     int64_t done = 0;
     if constexpr (std::is_same_v<P, hwy::bfloat16_t>) {
       for (; done + 2 * kLanes<R> <= width_; done += 2 * kLanes<R>) {
-        PrefetchAhead(x + (done >> 1), ahead);
+        KeepAhead<2>(x, done, ahead, FirstOfPair());
         const auto v = BfloatPair::Load(x + done);
         const auto g = kGamma ? BfloatPair::Load(gamma + done) : v;
         const auto b = kBeta ? BfloatPair::Load(beta + done) : v;
@@ -89,7 +112,7 @@ class Forward {
       }
     }
     ForEachVector<R>(done, width_, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      PrefetchAhead(x + (i >> 1), ahead, extent);
+      KeepAhead<2>(x, i, ahead, extent);
       const auto v = Load(x + i, extent);
       const auto g = kGamma ? Load(gamma + i, extent) : v, b = kBeta ? Load(beta + i, extent) : v;
       Store(y_of(v, g, b), y + i, extent, stream);

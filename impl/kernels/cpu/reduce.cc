@@ -16,6 +16,14 @@ constexpr int64_t kBlockBytes = 16384;
 constexpr int64_t kLeastTaskElements = 1 << 16;
 constexpr int64_t kMostTasks = 64;  // Bounds the extra memory: one Tally each.
 
+// A lone loop is bound by memory. Zen 2 serves a block's four pages faster in turn than in order;
+// Zen 5 is a quarter slower that way.
+#ifdef __znver2__
+constexpr bool kPagesInTurn = true;
+#else
+constexpr bool kPagesInTurn = false;
+#endif
+
 template <class R>
 class Block {
   using Bits = hwy::MakeSigned<R>;
@@ -26,7 +34,8 @@ class Block {
 
   // `next` is the memory of the following block.
   Block(const R* x, int64_t count, bool abs, const void* next)
-      : x_(x), count_(count), dropped_bits_(Splat(abs ? R(-0.0) : R(0))), next_(next) {
+      : x_(x), count_(count), dropped_bits_(Splat(abs ? R(-0.0) : R(0))),
+        next_(static_cast<const R*>(next)) {
     tally_.count = count;
   }
 
@@ -61,14 +70,15 @@ class Block {
     return hn::AndNot(dropped_bits_, Load(x_ + i, extent));
   }
 
-  template <class Extent = FirstOfPair>
-  HWY_INLINE void Prefetch(int64_t i, Extent = {}) const {
-    // Only into L2: the block in hand needs L1.
-    if constexpr (std::is_same_v<Extent, FirstOfPair>) {
-      const uint64_t byte = i * sizeof(R), line = byte / 64;
-      // A lone loop is bound by memory, which serves the block's four pages faster in turn.
-      const uint64_t in_turn = line % 4 * (kBlockBytes / 4) + line / 4 * 64;
-      PrefetchAhead<2>(next_, shares_prefetching_ ? prefetched_ + byte / 4 : in_turn);
+  template <class Extent>
+  HWY_INLINE void Prefetch(int64_t i, Extent extent) const {
+    if (shares_prefetching_) {
+      KeepAhead<4, 2>(next_, i, prefetched_, extent);  // Into L2: the block in hand needs L1.
+    } else if constexpr (kPagesInTurn) {
+      const uint64_t line = i * sizeof(R) / 64;
+      KeepAhead<1, 2>(next_, 0, line % 4 * (kBlockBytes / 4) + line / 4 * 64, extent);
+    } else {
+      KeepAhead(next_, i, 0, extent);
     }
   }
 
@@ -78,7 +88,8 @@ class Block {
   HWY_INLINE void InFourChains(int64_t begin, int64_t end, Vector<R> padding, Body body) const {
     int64_t i = begin;
     for (; i + 4 * lanes <= end; i += 4 * lanes) {
-      for (int64_t line = 0; line < 4 * lanes; line += 64 / sizeof(R)) Prefetch(i + line);
+      Prefetch(i, FirstOfPair());
+      Prefetch(i + 2 * lanes, FirstOfPair());
       body(0, At(i, Whole()));
       body(1, At(i + lanes, Whole()));
       body(2, At(i + 2 * lanes, Whole()));
@@ -224,7 +235,7 @@ class Block {
   const R* const x_;
   const int64_t count_;
   const Vector<R> dropped_bits_;  // The sign bit, for reductions of absolute values.
-  const void* const next_;
+  const R* const next_;
   int64_t prefetched_ = 0;
   bool shares_prefetching_ = false;
   Tally<R> tally_;

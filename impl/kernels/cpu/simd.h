@@ -33,7 +33,7 @@ constexpr int64_t kLanes = hn::MaxLanes(Tag<R>());
 
 // One loop body serves whole vectors and a row's remainder, so the two cannot drift apart.
 struct Whole {};
-struct FirstOfPair : Whole {};  // A loop prefetches on these alone: a cache line holds a pair.
+struct FirstOfPair : Whole {};  // A loop prefetches on these alone, for the whole pair.
 struct Part {
   size_t lanes;
 };
@@ -160,9 +160,16 @@ HWY_INLINE void PrefetchAhead(const void* base, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
 }
 
-template <class Extent>
-HWY_INLINE void PrefetchAhead(const void* base, int64_t bytes, Extent) {
-  if constexpr (std::is_same_v<Extent, FirstOfPair>) PrefetchAhead(base, bytes);
+// Keeps `bytes` ahead of a loop that is at row[i]; or with kSlowdown, of one that much slower.
+template <int kSlowdown = 1, int kLocality = 3, class T, class Extent>
+HWY_INLINE void KeepAhead(const T* row, int64_t i, int64_t bytes, Extent) {
+  if constexpr (std::is_same_v<Extent, FirstOfPair>) {
+    // With AVX-512 a pair of vectors covers two lines.
+    constexpr int64_t kPairBytes = 2 * kLanes<Real<T>> * sizeof(T);
+    for (int64_t line = 0; line < kPairBytes / kSlowdown; line += 64) {
+      PrefetchAhead<kLocality>(row, bytes + line + static_cast<uint64_t>(i) * sizeof(T) / kSlowdown);
+    }
+  }
 }
 
 // Calls body(centre, T(), P()) with the norm's flag as a constant, and its element types.
