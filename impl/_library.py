@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from normcheck.impl._build import Build
+from normcheck.impl._direct import DirectNorms
 from normcheck.impl._toolchain import BuildError
 
 # True while a graph is traced for a reader who does not have the native ops.
@@ -18,6 +19,7 @@ stock_ops_only = contextvars.ContextVar("stock_ops_only", default=False)
 
 _lock = threading.RLock()
 _ops: Any = None
+_direct: DirectNorms | None = None
 _failure: BuildError | None = None
 _why_no_gpu_kernels: str | None = None
 
@@ -75,8 +77,13 @@ def native_ops(x: tf.Tensor) -> Any:
     return _ops
 
 
+def direct_norms() -> DirectNorms | None:
+    """For a caller to whom native_ops has just given the ops."""
+    return _direct
+
+
 def _load_library() -> Any:
-    global _why_no_gpu_kernels
+    global _direct, _why_no_gpu_kernels
     build = Build()
     path = build.library()
     _why_no_gpu_kernels = build.why_no_gpu_kernels
@@ -84,9 +91,12 @@ def _load_library() -> Any:
     for module in ("_norm_gradients", "_reductions"):
         importlib.import_module(f"normcheck.impl.{module}")
     try:
-        return tf.load_op_library(str(path))
+        ops = tf.load_op_library(str(path))
     except tf.errors.OpError as error:
         raise BuildError(f"TensorFlow cannot load {path}: {error.message}") from None
+    with contextlib.suppress(AttributeError):  # The ops do the same work, a little later.
+        _direct = DirectNorms(path, ops)
+    return ops
 
 
 def _has_gpu_without_kernels() -> bool:

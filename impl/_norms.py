@@ -25,12 +25,8 @@ def layer_norm(
 
     The dimensions of gamma and beta follow the sorted axes. Differentiable in x, gamma and beta.
     """
-    if _is_plain_call(epsilon, axis, x, gamma, beta) and (ops := _library.native_ops(x)):
-        try:
-            return ops.normcheck_layer_norm(x, gamma, beta, epsilon)
-        except _REFUSALS:
-            pass
-    return norm(x, gamma, beta, epsilon, axis, centre=True)
+    y = _plain_call(True, x, gamma, beta, epsilon, axis)
+    return norm(x, gamma, beta, epsilon, axis, centre=True) if y is None else y
 
 
 @_arguments.without_autograph
@@ -41,30 +37,37 @@ def rms_norm(
 
     The dimensions of gamma follow the sorted axes. Differentiable in x and gamma.
     """
-    if _is_plain_call(epsilon, axis, x, gamma) and (ops := _library.native_ops(x)):
-        try:
-            return ops.normcheck_rms_norm(x, gamma, epsilon)
-        except _REFUSALS:
-            pass
-    return norm(x, gamma, None, epsilon, axis, centre=False)
+    y = _plain_call(False, x, gamma, None, epsilon, axis)
+    return norm(x, gamma, None, epsilon, axis, centre=False) if y is None else y
 
 
-def _is_plain_call(epsilon: Any, axis: Any, x: Any, *parameters: Any) -> bool:
-    """Such a call goes straight to the op, which checks it far faster than Python can.
+def _plain_call(
+    centre: bool, x: Any, gamma: Any, beta: Any, epsilon: Any, axis: Any
+) -> tf.Tensor | None:
+    """An eager call over the last axis goes straight to C++, which checks it far faster.
 
-    If the op refuses it, the general path converts what needs converting, or says what is wrong.
+    If that refuses it, the general path converts what needs converting, or says what is wrong.
     """
-    if type(x) not in _EAGER_TYPES:
-        return False
-    dtype = x.dtype
+    if type(x) not in _EAGER_TYPES or type(epsilon) is not float or type(axis) is not int:
+        return None
+    if axis != -1 or not tf.executing_eagerly() or not (ops := _library.native_ops(x)):
+        return None
+    direct = _library.direct_norms()
+    if direct and (y := direct.norm(centre, x, gamma, beta, epsilon)) is not None:
+        return y
+    dtype, parameters = x.dtype, (gamma, beta) if centre else (gamma,)
     for parameter in parameters:
         if type(parameter) not in _EAGER_TYPES:
-            return False
+            return None
         if parameter.dtype is not dtype and (
             parameter.dtype is not tf.float32 or dtype is tf.float64
         ):
-            return False
-    return type(epsilon) is float and type(axis) is int and axis == -1 and tf.executing_eagerly()
+            return None
+    op = ops.normcheck_layer_norm if centre else ops.normcheck_rms_norm
+    try:
+        return op(x, *parameters, epsilon)
+    except _REFUSALS:
+        return None
 
 
 def norm(

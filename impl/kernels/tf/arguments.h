@@ -69,6 +69,10 @@ struct NormAttributes {
     TF_RETURN_IF_ERROR(context->GetAttr("scale", &scale));
     if (inputs.beta >= 0) TF_RETURN_IF_ERROR(context->GetAttr("center", &center));
     if (axes < 1) return Invalid("axes must be at least 1, but is ", axes);
+    return CheckDTypes();
+  }
+
+  absl::Status CheckDTypes() const {
     if (param_dtype != dtype && param_dtype != ComputeType(dtype)) {
       return Invalid("the parameters are ", tf::DataTypeString(param_dtype), ", but x is ",
                      tf::DataTypeString(dtype), "; they need its dtype, or float32 for 16-bit x");

@@ -9,15 +9,11 @@ namespace normcheck {
 namespace {
 
 struct Cpu {
-  using Mode = tf::port::ScopedFlushDenormal;
-
-  static tf::Allocator* AllocatorFor(size_t bytes) {
-    return bytes >= OutputPool::kLeastBytes ? OutputPool::Get() : nullptr;
-  }
+  static tf::Allocator* AllocatorFor(size_t bytes) { return OutputPool::For(bytes); }
 
   static absl::Status Forward(tf::OpKernelContext* context, const Norm& norm,
                               const ForwardBuffers& buffers) {
-    cpu::NormForward(norm, buffers, OnThreadPool<Mode>(context));
+    cpu::NormForward(norm, buffers, OnThreadPool<NormMode>(context->device()));
     return absl::OkStatus();
   }
 
@@ -28,7 +24,7 @@ struct Cpu {
 
   static absl::Status Backward(tf::OpKernelContext* context, const Norm& norm,
                                const BackwardBuffers& buffers, void* scratch) {
-    cpu::NormBackward(norm, buffers, scratch, OnThreadPool<Mode>(context));
+    cpu::NormBackward(norm, buffers, scratch, OnThreadPool<NormMode>(context->device()));
     return absl::OkStatus();
   }
 
@@ -38,7 +34,7 @@ struct Cpu {
     Exact mode;
     const Summary summary = cpu::Reduce(x.data(), KernelDType(x.dtype()), x.NumElements(),
                                         attributes.abs, attributes.wanted,
-                                        OnThreadPool<Exact>(context));
+                                        OnThreadPool<Exact>(context->device()));
     for (int k = 0; k < kReductionCount; ++k) {
       if (!outputs.values[k]) continue;
       if (attributes.result_dtype == tf::DT_FLOAT) {

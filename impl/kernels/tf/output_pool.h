@@ -17,12 +17,11 @@ namespace normcheck {
 class OutputPool final : public tensorflow::Allocator {
  public:
   static constexpr size_t kHugePage = 2 << 20;
-  static constexpr size_t kLeastBytes = 2 * kHugePage;
 
-  // Never destroyed: a tensor can outlive every static object.
-  static OutputPool* Get() {
-    static auto* const pool = new OutputPool;
-    return pool;
+  // Null for a size that malloc serves as well.
+  static OutputPool* For(size_t bytes) {
+    static auto* const pool = new OutputPool;  // Never destroyed: a tensor can outlive any static.
+    return bytes >= 2 * kHugePage ? pool : nullptr;
   }
 
   std::string Name() override { return "normcheck"; }

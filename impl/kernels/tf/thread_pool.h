@@ -6,16 +6,18 @@
 #include <thread>
 
 #include "cpu/kernels.h"
-#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/device_base.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 
 namespace normcheck {
 
+using NormMode = tensorflow::port::ScopedFlushDenormal;
+
 // The pool's threads flush subnormals and the caller's may not, so each thread sets a `Mode`.
 template <class Mode>
-cpu::RunTasks OnThreadPool(tensorflow::OpKernelContext* context) {
-  const auto* pool = context->device()->tensorflow_cpu_worker_threads();
+cpu::RunTasks OnThreadPool(const tensorflow::DeviceBase* device) {
+  const auto* pool = device->tensorflow_cpu_worker_threads();
   return [pool](int64_t count, const cpu::Task& task) {
     const int64_t helpers = std::min<int64_t>(count, pool->num_threads) - 1;
     if (helpers <= 0) {

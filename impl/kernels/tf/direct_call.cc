@@ -1,0 +1,131 @@
+// The CPU norms over the last axis, straight from eager tensors' handles. TensorFlow's dispatch of
+// an op costs more than the kernel of a small input. Whatever is unusual or wrong is declined, and
+// left to the op. impl/_direct.py is the caller.
+
+#include <array>
+
+#include "tensorflow/c/eager/immediate_execution_context.h"
+#include "tensorflow/c/tf_tensor_internal.h"
+#include "tensorflow/core/framework/device.h"
+#include "tf/arguments.h"
+#include "tf/output_pool.h"
+#include "tf/thread_pool.h"
+#include "tsl/profiler/lib/traceme.h"
+
+namespace normcheck {
+namespace {
+
+using Context = tf::ImmediateExecutionContext;
+using Handle = tf::ImmediateExecutionTensorHandle;
+
+class DirectCall {
+ public:
+  // `handles` are in the order of the op's inputs, and null for an absent parameter.
+  bool Accepts(Context* context, const NormInputs& inputs, std::array<Handle*, 3> handles,
+               double epsilon) {
+    // With a second device, placement has a choice to make. A profile should show the op.
+    const auto devices = context->ListLocalTfDevices();
+    if (devices.size() != 1 || tsl::profiler::TraceMe::Active()) return false;
+    context_ = context;
+    device_ = devices[0];
+    for (size_t k = 0; k < handles.size(); ++k) {
+      if (handles[k] && !Read(handles[k], &tensors_[k])) return false;
+    }
+    attributes_.dtype = attributes_.param_dtype = tensors_[inputs.x].dtype();
+    attributes_.axes = 1;
+    attributes_.scale = handles[inputs.gamma];
+    attributes_.center = inputs.beta >= 0 && handles[inputs.beta];
+    if (attributes_.center) attributes_.param_dtype = tensors_[inputs.beta].dtype();
+    if (attributes_.scale) attributes_.param_dtype = tensors_[inputs.gamma].dtype();
+    if (attributes_.center && tensors_[inputs.beta].dtype() != attributes_.param_dtype) return false;
+    if (tensors_[0].dtype() != attributes_.dtype || !attributes_.CheckDTypes().ok()) return false;
+
+    const tf::TensorShape scalar;
+    const auto shape_of = [&](int k) -> const auto& {
+      return k == inputs.epsilon ? scalar : tensors_[k].shape();
+    };
+    if (!CheckNormShapes(inputs, attributes_, shape_of, &norm_, &parameter_shape_).ok()) return false;
+    norm_.epsilon = epsilon;
+    return norm_.rows > 0 && CheckEpsilon(epsilon).ok();
+  }
+
+  Handle* Forward() {
+    tf::Tensor y = Allocate(attributes_.dtype, tensors_[0].shape());
+    if (!y.IsInitialized()) return nullptr;
+    cpu::NormForward(norm_, {Data(0), Data(1), Data(2), y.data()}, OnThreadPool<NormMode>(device_));
+    return HandleOf(y);
+  }
+
+  bool Backward(Handle** gradients) {
+    const auto bytes = static_cast<int64_t>(cpu::NormBackwardScratchBytes(norm_));
+    tf::Tensor outputs[] = {Allocate(attributes_.dtype, tensors_[0].shape()),
+                            Allocate(attributes_.param_dtype, parameter_shape_),
+                            Allocate(attributes_.param_dtype, parameter_shape_),
+                            Allocate(tf::DT_UINT8, {bytes})};
+    for (const tf::Tensor& output : outputs) {
+      if (!output.IsInitialized()) return false;
+    }
+    const auto& [dx, dgamma, dbeta, scratch] = outputs;
+    cpu::NormBackward(norm_,
+                      {Data(0), Data(1), Data(2), dx.data(), dgamma.data(),
+                       norm_.centre ? dbeta.data() : nullptr},
+                      scratch.data(), OnThreadPool<NormMode>(device_));
+    for (int k = 0; k < 2 + norm_.centre; ++k) gradients[k] = HandleOf(outputs[k]);
+    return true;
+  }
+
+ private:
+  bool Read(Handle* handle, tf::Tensor* tensor) const {
+    const tf::DataType dtype = handle->DataType();
+    if (dtype != tf::DT_DOUBLE && ComputeType(dtype) != tf::DT_FLOAT) return false;
+    absl::Status status;
+    const char* const place = handle->BackingDeviceName(&status);
+    if (!status.ok() || device_->name() != place) return false;
+    tf::AbstractTensorInterface* const resolved = handle->Resolve(&status);
+    if (!resolved) return false;
+    *tensor = tf::TensorFromInterface(resolved);
+    resolved->Release();
+    return status.ok();
+  }
+
+  // Null for an absent parameter, whose tensor is empty.
+  const void* Data(int k) const { return tensors_[k].data(); }
+
+  tf::Tensor Allocate(tf::DataType dtype, const tf::TensorShape& shape) const {
+    tf::Allocator* const pool = OutputPool::For(shape.num_elements() * tf::DataTypeSize(dtype));
+    return tf::Tensor(pool ? pool : device_->GetAllocator({}), dtype, shape);
+  }
+
+  Handle* HandleOf(const tf::Tensor& tensor) const {
+    tf::TensorInterface wrapped(tensor);
+    return context_->CreateLocalHandle(&wrapped);
+  }
+
+  Context* context_;
+  tf::Device* device_;
+  tf::Tensor tensors_[3];
+  NormAttributes attributes_;
+  Norm norm_;
+  tf::TensorShape parameter_shape_;
+};
+
+}  // namespace
+
+// The caller owns each handle that it is given. Null and false mean declined.
+
+extern "C" Handle* normcheck_direct_forward(Context* context, bool centre, Handle* x, Handle* gamma,
+                                            Handle* beta, double epsilon) {
+  DirectCall call;
+  const bool accepted = call.Accepts(context, centre ? kLayerNorm : kRmsNorm, {x, gamma, beta}, epsilon);
+  return accepted ? call.Forward() : nullptr;
+}
+
+// `gradients` gets dx, dgamma, and if `centre` dbeta.
+extern "C" bool normcheck_direct_backward(Context* context, bool centre, Handle* dy, Handle* x,
+                                          Handle* gamma, double epsilon, Handle** gradients) {
+  DirectCall call;
+  return call.Accepts(context, centre ? kLayerNormGrad : kRmsNormGrad, {dy, x, gamma}, epsilon) &&
+         call.Backward(gradients);
+}
+
+}  // namespace normcheck

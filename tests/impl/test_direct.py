@@ -1,0 +1,200 @@
+"""The direct call to the CPU kernels must be the op in everything but time."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
+
+from normcheck import impl
+from normcheck.impl import _library
+from normcheck.reference._dtypes import FLOATS
+from tests.support import noise, python
+
+
+@pytest.fixture(autouse=True)
+def direct():
+    impl.load()
+    return _library.direct_norms()
+
+
+@pytest.fixture
+def on_both_routes(monkeypatch):
+    """Asserts that a function's tensors have the same bits with and without the direct call."""
+
+    def compare(function):
+        got = tf.nest.flatten(function())
+        with monkeypatch.context() as patch:
+            patch.setattr(_library, "_direct", None)
+            wanted = tf.nest.flatten(function())
+        for a, b in zip(got, wanted, strict=True):
+            assert (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device)
+            assert a.numpy().tobytes() == b.numpy().tobytes()
+
+    return compare
+
+
+def tensors(shape=(3, 8), dtype="float32", param_dtype="float32"):
+    """dy, x, gamma and beta."""
+    parameters = noise(2, shape[-1], dtype=FLOATS[param_dtype], seed=1)
+    return [tf.constant(a) for a in (*noise(2, *shape, dtype=FLOATS[dtype]), *parameters)]
+
+
+def step(function, dy, *arguments):
+    present = [a for a in arguments if a is not None]
+    with tf.GradientTape() as tape:
+        tape.watch(present)
+        y = function(*arguments)
+    return y, tape.gradient(y, present, dy)
+
+
+def test_a_plain_training_step_runs_no_op(direct, monkeypatch):
+    dy, x, gamma, beta = tensors()
+    monkeypatch.setattr(_library, "_ops", "no ops")
+    monkeypatch.setattr(direct, "_grad_ops", None)
+    assert len(step(impl.layer_norm, dy, x, gamma, beta)[1]) == 3
+    assert len(step(impl.rms_norm, dy, x, None)[1]) == 1
+
+
+@pytest.mark.parametrize("param_dtype", FLOATS)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_it_has_the_bits_of_the_op(dtype, param_dtype, on_both_routes):
+    for shape in [(7,), (0, 4), (3, 0), (2, 3, 33), (700, 1600), (3, 20000)]:
+        dy, x, gamma, beta = tensors(shape, dtype, param_dtype)
+        calls = [(impl.layer_norm, dy, x, g, b) for g in (gamma, None) for b in (beta, None)]
+        calls += [(impl.rms_norm, dy, x, gamma), (impl.rms_norm, dy, x, None)]
+        calls += [(impl.layer_norm, dy, x, gamma, tf.cast(beta, tf.float32))]
+        on_both_routes(lambda calls=calls: [(step(*c), c[0](*c[2:])) for c in calls])
+
+
+def test_a_sparse_upstream_gradient(on_both_routes):
+    _, x, gamma, beta = tensors()
+    on_both_routes(lambda: step(lambda *a: tf.gather(impl.layer_norm(*a), 1), None, x, gamma, beta))
+
+
+def test_one_tensor_as_both_parameters(on_both_routes):
+    dy, x, gamma, _ = tensors()
+    on_both_routes(lambda: step(impl.layer_norm, dy, x, gamma, gamma))
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_a_tape_that_opens_after_the_forward_pass_sees_the_backward_pass(scale, on_both_routes):
+    dy, x, gamma, _ = tensors()
+
+    def second_derivative():
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = impl.layer_norm(x, gamma if scale else None)
+        with tf.GradientTape() as outer:
+            outer.watch([x, dy])
+            dx = inner.gradient(y, x, dy)
+        return outer.gradient(dx, [x, dy], dy)
+
+    on_both_routes(second_derivative)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_jacobian_whose_backward_pass_is_traced(on_both_routes):
+    _, x, gamma, beta = tensors((2, 3))
+
+    def jacobian():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = impl.layer_norm(x, gamma, beta)
+        return tape.jacobian(y, x)
+
+    on_both_routes(jacobian)
+
+
+def test_a_tape_keeps_x_only_as_long_as_y():
+    x = tensors()[1]
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = impl.layer_norm(x)
+    watched = weakref.ref(x)
+    del x, y, tape
+    gc.collect()
+    assert watched() is None
+
+
+def test_an_op_callback_sees_the_ops():
+    seen = []
+
+    def note(op_type, *_, **__):
+        seen.append(op_type)
+
+    given = tensors()
+    op_callbacks.add_op_callback(note)
+    try:
+        step(impl.layer_norm, *given)
+    finally:
+        op_callbacks.remove_op_callback(note)
+    assert {"NormcheckLayerNorm", "NormcheckLayerNormGrad"} <= set(seen)
+
+
+def test_a_profile_shows_the_op(direct, tmp_path):
+    x = tensors()[1]
+    assert direct.norm(True, x, None, None, 1e-5) is not None
+    with tf.profiler.experimental.Profile(str(tmp_path)):
+        impl.layer_norm(x)
+    assert any(b"NormcheckLayerNorm" in file.read_bytes() for file in tmp_path.rglob("*.pb"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"gamma": np.ones(5, np.float32)}, ValueError, "gamma has 5 elements"),
+        ({"beta": np.ones((1, 8), np.float32)}, ValueError, r"beta has shape \[1, 8\]"),
+        ({"x": np.float32(1)}, ValueError, "out of range"),
+        ({"x": np.ones((2, 8), np.int32)}, TypeError, "x has dtype int32"),
+        ({"gamma": np.array(["a"] * 8)}, TypeError, "gamma has dtype string"),
+        ({"epsilon": -1.0}, ValueError, "epsilon must be finite"),
+        ({"epsilon": float("nan")}, ValueError, "epsilon must be finite"),
+    ],
+)
+def test_wrong_arguments_get_the_usual_errors(arguments, error, message):
+    given = {k: v if k == "epsilon" else tf.constant(v) for k, v in arguments.items()}
+    with pytest.raises(error, match=message):
+        impl.layer_norm(**{"x": tensors()[1], **given})
+
+
+@pytest.mark.parametrize("dy", [np.ones((2, 8), np.float32), np.ones((3, 8), np.float16)])
+def test_a_wrong_upstream_gradient_is_refused(dy):
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        step(impl.layer_norm, tf.constant(dy), *tensors()[1:])
+
+
+def test_a_second_device_and_asynchronous_mode():
+    source = """
+        import numpy as np, tensorflow as tf, normcheck
+        from tensorflow.python.eager import context
+        from normcheck import impl
+        x = tf.random.normal([4, 9])
+        with context.execution_mode(context.ASYNC):
+            y = impl.layer_norm(tf.py_function(lambda: x + 1, [], tf.float32))
+        normcheck.assert_layer_norm_close(y, x + 1)
+
+        context._reset_context()
+        two = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+        x = tf.random.normal([4, 9])
+        with tf.device("CPU:1"):
+            print(impl.layer_norm(x).device[-5:])
+    """
+    assert python(source).split() == ["CPU:1"]
+
+
+def test_the_ops_load_where_tensorflow_lacks_what_the_direct_call_needs():
+    source = """
+        import tensorflow as tf, normcheck
+        from tensorflow.python import _pywrap_tfe
+        from normcheck import impl
+        from normcheck.impl import _library
+        del _pywrap_tfe.TFE_Py_TapeSetShouldRecordBackprop
+        x = tf.random.normal([4, 9]) + 1e4
+        normcheck.assert_layer_norm_close(impl.layer_norm(x), x, level="strict")
+        print(_library.direct_norms())
+    """
+    assert python(source).split() == ["None"]
