@@ -10,11 +10,12 @@ from scipy import special
 
 LEAST_GENERATIONS = 3
 
-Generations = Sequence[Sequence[float]]
-"""For each pair of processes, the log ratio of each block of rounds."""
+Visits = Sequence[Sequence[float]]
+"""One pair of processes on one case: for each visit, the log ratio of each round."""
 
-_ERROR_RATE = 0.05  # For all cases together, on each side of the interval.
-_LEAST_SPREAD = 0.005  # A few blocks can agree by luck more closely than any machine does.
+_FALSE_ALARM_RATE = 0.05  # For all cases together, since any one of them fails the gate.
+_MISS_RATE = 0.025  # For each case: a slower one gets through only if its own interval errs.
+_LEAST_SPREAD = 0.01  # A few rounds can agree by luck more closely than any machine does.
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class Interval:
     high: float
 
     @classmethod
-    def around(cls, log_ratio: float, half_width: float) -> "Interval":
-        ends = (log_ratio, log_ratio - half_width, log_ratio + half_width)
+    def around(cls, log_ratio: float, error: float, freedom: float, cases: int) -> "Interval":
+        """Student's interval, from the standard error of the log ratio."""
+        below = above = math.inf
+        if freedom > 0:
+            below = error * special.stdtrit(freedom, 1 - _FALSE_ALARM_RATE / cases)
+            above = error * special.stdtrit(freedom, 1 - _MISS_RATE)
+        ends = (log_ratio, log_ratio - below, log_ratio + above)
         return cls(*(math.exp(end) if end < 100 else math.inf for end in ends))
 
     def verdict(self, threshold: float) -> str:
@@ -42,49 +48,64 @@ class Interval:
         }
 
 
-def centre(values: Sequence[float]) -> float:
-    """The mean of the middle half: nearly as sharp as the mean, and blind to an interrupt."""
-    cut = len(values) // 4
-    return float(np.mean(sorted(values)[cut : len(values) - cut]))
-
-
-def intervals(cases: Sequence[Generations]) -> list[Interval]:
-    """A random-effects model: each generation has its luck, and each block its noise."""
+def intervals(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+    """A random-effects model: each generation has its luck, and each visit and round its noise."""
     scatters = [_Scatter(case) for case in cases]
-    # Three generations say little about luck, so a case is taken to have at least the usual share.
+    # Three generations say little about luck, so a case is given at least the usual scatter.
     # An estimate with two degrees of freedom has a median of ln 2 times the truth.
     informative = [s for s in scatters if s.is_enough]
     pooled = sum(s.generations - 1 for s in informative)
-    usual = (
-        float(np.median([s.luck for s in informative])) / math.log(2) if len(informative) > 1 else 0
-    )
+    usual = 0.0
+    if len(informative) > 1:
+        usual = float(np.median([s.between / s.jitter for s in informative])) / math.log(2)
     found = []
     for s in scatters:
-        half_width = math.inf
+        error, freedom = math.inf, 0
         if s.is_enough:
-            variance = s.noise * (1 / s.blocks + max(0, usual, s.luck) * s.concentration)
-            freedom = min(pooled, s.blocks - s.generations)
-            half_width = special.stdtrit(freedom, 1 - _ERROR_RATE / len(cases)) * variance**0.5
-        found.append(Interval.around(s.mean, half_width))
+            luck = max(0, max(s.between, usual * s.jitter) - s.noise) / s.typical_size
+            error = math.sqrt(s.noise / s.rounds + luck * s.concentration)
+            freedom = min(pooled, s.rounds // 2)
+        found.append(Interval.around(s.mean, error, freedom, len(cases)))
     return found
 
 
-class _Scatter:
-    """One case's analysis of variance."""
+def _tamed(rounds: Sequence[float]) -> Any:
+    """Values whose mean is that of the middle half, and whose scatter gives that mean's error.
 
-    def __init__(self, case: Generations) -> None:
-        sizes = np.array([len(blocks) for blocks in case])
-        means = np.array([np.mean(blocks) for blocks in case])
-        self.generations, self.blocks = len(case), int(sizes.sum())
-        self.mean = float(sizes @ means) / self.blocks
-        self.concentration = float(sizes @ sizes) / self.blocks**2
-        self.is_enough = self.generations >= LEAST_GENERATIONS and self.blocks > self.generations
-        if self.is_enough:
-            within = sum(float(np.var(blocks)) * len(blocks) for blocks in case)
-            self.noise = max(within / (self.blocks - self.generations), _LEAST_SPREAD**2)
-            between = float(sizes @ (means - self.mean) ** 2) / (self.generations - 1)
-            size = self.blocks * (1 - self.concentration) / (self.generations - 1)
-            self.luck = (between / self.noise - 1) / size  # In units of the noise.
+    They are Winsorised, and stretched to make up for it, as in Yuen's test.
+    """
+    cut = len(rounds) // 4
+    middle = sorted(rounds)[cut : len(rounds) - cut]
+    clipped = np.clip(rounds, middle[0], middle[-1])
+    stretch = (len(rounds) - 1) / max(1, len(middle) - 1)
+    return np.mean(middle) + (clipped - clipped.mean()) * stretch
+
+
+class _Scatter:
+    """One case's analysis of variance. Its mean squares are those of a single round."""
+
+    def __init__(self, case: Sequence[Visits]) -> None:
+        # A spell that starves one side can last a whole visit, so the trimming spans the visits.
+        values = [_tamed([ratio for visit in visits for ratio in visit]) for visits in case]
+        sizes = np.array([len(each) for each in values])
+        means = np.array([each.mean() for each in values])
+        self.generations, self.rounds = len(case), int(sizes.sum())
+        self.mean = float(sizes @ means) / self.rounds
+        self.concentration = float(sizes @ sizes) / self.rounds**2
+        self.is_enough = self.generations >= LEAST_GENERATIONS and self.rounds > self.generations
+        if not self.is_enough:
+            return
+        of_rounds = sum(each.var() * len(each) for each in values)
+        of_visits = sum(
+            len(visit) * (visit.mean() - each.mean()) ** 2
+            for each, visits in zip(values, case, strict=True)
+            for visit in np.split(each, np.cumsum([len(v) for v in visits])[:-1])
+        )
+        repeats = sum(len(visits) - 1 for visits in case)
+        self.jitter = max(of_rounds / (self.rounds - self.generations), _LEAST_SPREAD**2)
+        self.noise = max(self.jitter, of_visits / max(1, repeats))
+        self.between = float(sizes @ (means - self.mean) ** 2) / (self.generations - 1)
+        self.typical_size = self.rounds * (1 - self.concentration) / (self.generations - 1)
 
 
 def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:
@@ -92,6 +113,5 @@ def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int
     # For normal noise, a median's standard error is 0.93 times the interquartile range over root n.
     errors = [0.93 * s["iqr"] / s["median"] / math.sqrt(s["rounds"]) for s in (base, head)]
     freedom = min(base["rounds"], head["rounds"]) - 1
-    quantile = special.stdtrit(freedom, 1 - _ERROR_RATE / cases) if freedom > 0 else math.inf
-    half_width = quantile * math.hypot(*errors) if freedom > 0 else math.inf
-    return Interval.around(math.log(head["median"] / base["median"]), half_width)
+    log_ratio = math.log(head["median"] / base["median"])
+    return Interval.around(log_ratio, math.hypot(*errors), freedom, cases)

@@ -1,5 +1,6 @@
 """A candidate in a process of its own, which is frozen whenever another is being timed."""
 
+import contextlib
 import random
 import signal
 from collections.abc import Callable, Sequence
@@ -64,6 +65,12 @@ class Contestant:
         if isinstance(times, dict):
             self.can_run, self.verdict = False, Verdict(FAILED, times["error"], symptom="raises")
         return times if self.can_run else []
+
+    def release(self) -> None:
+        """Frees the current workload's memory."""
+        if self.process.running:
+            with contextlib.suppress(DiedError):  # It starts again when it is next needed.
+                self.ask("release")
 
     def _ask_or_fail(self, do: str, **arguments: Any) -> Any:
         try:

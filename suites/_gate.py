@@ -1,8 +1,4 @@
-"""Times BASE against HEAD until every case is decided, or the time is used up.
-
-A process can be lucky for its whole life, in where its memory lands. So evidence comes from several
-generations: pairs of fresh processes, timed in short rounds in random order.
-"""
+"""Times BASE against HEAD until every case is decided, or the time is used up."""
 
 import math
 import statistics
@@ -11,17 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from normcheck.reports import _gate_statistics
 from normcheck.reports._gate_statistics import Interval
 from normcheck.suites._contestant import Contestant, interleave
+from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._judge import FAILED, PASSED
+from normcheck.suites._process import Launch
 from normcheck.suites._workloads import Workload
 
-_ROUND_SECONDS = 0.004
-_BLOCK_ROUNDS = 8
-_VISIT_SECONDS = 0.4  # Each visit to a case places its inputs anew, with new luck in the cache.
+_ROUND_SECONDS = 0.01  # The first few calls of a round refill the caches.
+_VISIT_SECONDS = 0.2  # Each visit to a case places its inputs anew, with new luck in the cache.
 
 
 @dataclass
@@ -30,8 +25,8 @@ class _Case:
     settled: dict[str, str] = field(default_factory=dict)
     """The verdict and its message, if they need no timing."""
     label: str = ""
-    log_ratios: dict[int, list[float]] = field(default_factory=dict)
-    """Of each block of rounds, by generation."""
+    log_ratios: dict[int, list[list[float]]] = field(default_factory=dict)
+    """By generation, visit and round."""
     medians: list[tuple[float, float]] = field(default_factory=list)
     interval: Interval | None = None
 
@@ -39,43 +34,53 @@ class _Case:
 class Gate:
     def __init__(
         self,
-        base: Contestant,
-        head: Contestant,
+        base: Launch,
+        head: Launch,
         workloads: list[Workload],
         threshold: float,
         is_expected: Callable[[Contestant, Workload], bool],
     ) -> None:
-        self._sides, self._threshold, self._is_expected = (base, head), threshold, is_expected
+        self._generations = Generations(base, head)
+        self._threshold, self._is_expected = threshold, is_expected
         self._cases = [_Case(workload) for workload in workloads]
         self.sources: list[dict[str, str]] = [{}, {}]
-        self._generation = 0
         self.notes: list[str] = []
         self.expected_failures: list[tuple[Contestant, Workload]] = []
 
     def run(self, budget: float, say: Callable[[str], None]) -> None:
         """Raises CandidateError. The budget starts once both sides are built and loaded."""
-        start_seconds = self._restart()
-        for side, name in zip(self._sides, ("BASE", "HEAD"), strict=True):
+        try:
+            self._run(budget, say)
+        finally:
+            self._generations.stop()
+
+    def _run(self, budget: float, say: Callable[[str], None]) -> None:
+        generation = self._generations.next(budget)
+        for side, name in zip(generation.sides, ("BASE", "HEAD"), strict=True):
             self.notes.append(f"{name} ran {side.start().circumstances}")
         end = time.monotonic() + budget
-        born = time.monotonic()
-        while True:
-            cases = self._open_cases()
+        cases, said, sweeps = self._open_cases(), None, 0
+        while cases:
+            # The least generations each visit every case, however long that takes.
+            is_optional = sweeps >= _gate_statistics.LEAST_GENERATIONS
             for case in cases:
-                self._measure(case, min(_VISIT_SECONDS, budget / 4 / len(cases)))
+                if is_optional and time.monotonic() > end:
+                    break
+                self._measure(case, generation, min(_VISIT_SECONDS, budget / 4 / len(cases)))
             if not any(self.sources):
-                self.sources = [s.ask("sources") if s.process.running else {} for s in self._sides]
+                self.sources = [
+                    side.ask("sources") if side.process.running else {} for side in generation.sides
+                ]
             self._estimate()
-            left, now = len(self._open_cases()), time.monotonic()
-            say(f"generation {self._generation}: {left} cases are undecided")
-            has_enough = self._generation >= _gate_statistics.LEAST_GENERATIONS
-            if not left or (has_enough and now + left * _VISIT_SECONDS > end):
+            sweeps += 1
+            cases = self._open_cases()
+            if cases and len(cases) != said:
+                said = len(cases)
+                say(f"{said} of {len(self._cases)} cases are undecided")
+            left = end - time.monotonic()
+            if not cases or (sweeps >= _gate_statistics.LEAST_GENERATIONS and left < 0):
                 return
-            # A generation lives longer than it takes to start, or starts would eat the budget.
-            has_lived = now - born > min(1.5 * start_seconds, budget / 8)
-            if has_lived and (not has_enough or end - now > 3 * start_seconds):
-                start_seconds = self._restart()
-                born = time.monotonic()
+            generation = self._generations.next(left)
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -97,63 +102,51 @@ class Gate:
             and (not case.interval or case.interval.verdict(self._threshold) == "undecided")
         ]
 
-    def _restart(self) -> float:
-        start = time.monotonic()
-        self._generation += 1
-        for side in self._sides:
-            side.process.stop()
-            side.process.begin()
-        for side in self._sides:
-            side.start()
-        return time.monotonic() - start
-
-    def _measure(self, case: _Case, seconds: float) -> None:
-        for side in self._sides:
+    def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
+        sides = generation.sides
+        for side in sides:
             side.prepare(case.workload)
-        if self._settle(case):
+        if self._settle(case, sides):
             return
         end = time.monotonic() + seconds
         base, head = interleave(
-            self._sides,
+            sides,
             _ROUND_SECONDS,
             lambda done: (
-                all(side.can_run for side in self._sides) and (done < 4 or time.monotonic() < end)
+                all(side.can_run for side in sides) and (done < 4 or time.monotonic() < end)
             ),
         )
         if not case.log_ratios:
-            for side in self._sides:
+            for side in sides:
                 side.check_again(case.workload)
-        if self._settle(case):
+        if self._settle(case, sides):
             return
         pairs = [
             (statistics.median(b), statistics.median(h)) for b, h in zip(base, head, strict=True)
         ]
-        ratios = [math.log(h / b) for b, h in pairs]
-        blocks = np.array_split(ratios, max(2, len(ratios) // _BLOCK_ROUNDS))
-        centres = [_gate_statistics.centre(block.tolist()) for block in blocks]
-        case.log_ratios.setdefault(self._generation, []).extend(centres)
+        case.log_ratios.setdefault(generation.number, []).append(
+            [math.log(h / b) for b, h in pairs]
+        )
         case.medians += pairs
 
-    def _settle(self, case: _Case) -> bool:
+    def _settle(self, case: _Case, sides: tuple[Contestant, Contestant]) -> bool:
         """Gives the verdict, if one side has no time that counts."""
         counts = []
-        for side, name in zip(self._sides, ("BASE", "HEAD"), strict=True):
+        for side, name in zip(sides, ("BASE", "HEAD"), strict=True):
             excused = side.verdict.status == FAILED and self._is_expected(side, case.workload)
             if excused:
                 self.expected_failures.append((side, case.workload))
                 case.label = f"{name} is wrong, as expected: {side.verdict.message}"
             counts.append(side.can_run and (side.verdict.status == PASSED or excused))
-        base, head = (side.verdict for side in self._sides)
+        base, head = (side.verdict for side in sides)
         if all(counts):
             return False
         if counts[1] and case.log_ratios:
             return True  # BASE has failed late. What it measured before still stands.
         if counts[1]:
             case.settled = {"verdict": "new", "message": f"BASE: {base.status}. {base.message}"}
-        elif self._is_expected(self._sides[1], case.workload) and (
-            head.status == FAILED or counts[0]
-        ):
-            self.expected_failures.append((self._sides[1], case.workload))
+        elif self._is_expected(sides[1], case.workload) and (head.status == FAILED or counts[0]):
+            self.expected_failures.append((sides[1], case.workload))
             case.settled = {
                 "verdict": "expected failure",
                 "message": f"HEAD: {head.status}. {head.message}",

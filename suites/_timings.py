@@ -70,8 +70,7 @@ def measure(
 
     timings = {}
     for name, contestant in contestants.items():
-        if contestant.process.running:
-            contestant.ask("release")
+        contestant.release()
         verdict, own_times = contestant.verdict, times.get(name, [])
         row = {"candidate": name, **workload.identity(), "message": verdict.message}
         if verdict.status == FAILED:

@@ -1,7 +1,6 @@
 """normcheck gate"""
 
 import argparse
-import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -81,16 +80,10 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     def is_expected(side: Contestant, workload: Workload) -> bool:
         return any(entry.matches(side.process.launch.spec, workload.id) for entry in entries)
 
-    with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="normcheck-")))
-        base = Contestant(
-            launch_for(arguments.base, arguments.base_python, common, scratch / "base")
-        )
-        head = Contestant(
-            launch_for(arguments.head, arguments.head_python, common, scratch / "head")
-        )
-        stack.callback(base.process.stop)
-        stack.callback(head.process.stop)
+    with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
+        scratch = Path(folder)
+        base = launch_for(arguments.base, arguments.base_python, common, scratch / "base")
+        head = launch_for(arguments.head, arguments.head_python, common, scratch / "head")
         gate, problem = Gate(base, head, cases, arguments.threshold, is_expected), ""
         try:
             gate.run(budget, lambda line: print(f"normcheck: {line}", file=sys.stderr, flush=True))
@@ -105,9 +98,7 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
                 "Give it a Python with that revision installed, by --base-python or --head-python"
             )
     rows = gate.rows()
-    seen = [
-        {"candidate": head.process.launch.spec, "case": row["case"], "status": ""} for row in rows
-    ]
+    seen = [{"candidate": head.spec, "case": row["case"], "status": ""} for row in rows]
     seen += [
         {"candidate": side.process.launch.spec, "case": workload.id, "status": "expected failure"}
         for side, workload in gate.expected_failures

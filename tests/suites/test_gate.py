@@ -121,21 +121,44 @@ def test_saved_files_are_compared(cli, head, code, words):
     assert words in result.text
 
 
-@pytest.mark.parametrize("luck", [0, 0.03])
+def simulated(random, cases, luck=0.0, visit_luck=0.0, noise=0.05):
+    """Log ratios of identical code: three generations, of two visits, of eight rounds."""
+    rounds = random.normal(0, noise, (cases, 3, 2, 8))
+    return (
+        rounds
+        + random.normal(0, visit_luck, (cases, 3, 2, 1))
+        + random.normal(0, luck, (cases, 3, 1, 1))
+    )
+
+
+@pytest.mark.parametrize(("luck", "visit_luck"), [(0, 0), (0.03, 0), (0, 0.05)])
 @pytest.mark.parametrize("cases", [1, 14])
-def test_the_intervals_hold_for_all_cases_together(cases, luck):
-    random, alarms = np.random.default_rng(0), 0
-    for _ in range(500):
-        blocks = random.normal(0, 0.03, (cases, 3, 8)) + random.normal(0, luck, (cases, 3, 1))
-        alarms += any(interval.low > 1 for interval in _gate_statistics.intervals(blocks.tolist()))
-    assert alarms <= 40  # 5% of 500, and three standard deviations.
+def test_false_alarms_are_rare_for_all_cases_together_and_misses_for_each(cases, luck, visit_luck):
+    random, alarms, misses = np.random.default_rng(0), 0, 0
+    for _ in range(200):
+        found = _gate_statistics.intervals(simulated(random, cases, luck, visit_luck).tolist())
+        alarms += any(interval.low > 1 for interval in found)
+        misses += sum(interval.high < 1 for interval in found) / cases
+    assert alarms <= 19  # 5% of 200, and three standard deviations.
+    assert misses <= (11 if cases == 1 else 7)  # Likewise for 2.5%.
 
 
-def test_the_intervals_are_narrow_enough_to_decide():
-    blocks = np.random.default_rng(0).normal(0, 0.03, (14, 3, 8))
-    blocks[0] += np.log(1.1)
-    found = [interval.verdict(5) for interval in _gate_statistics.intervals(blocks.tolist())]
+def test_the_intervals_decide_even_if_one_side_is_starved_for_half_a_visit():
+    rounds = simulated(np.random.default_rng(0), 14, noise=0.03)
+    rounds[0] += np.log(1.1)
+    rounds[1:, 1, 0, :4] += np.log(2)
+    found = [interval.verdict(5) for interval in _gate_statistics.intervals(rounds.tolist())]
     assert found == ["regression"] + ["fine"] * 13
+
+
+def test_an_undecided_gate_leaves_no_process_behind(cli):
+    note = "import os\nopen('pids', 'a').write(f'{os.getpid()}\\n')\n"
+    # The two sides take as long, so no sample can settle a threshold this small.
+    side = candidate(note + "import time\nlayer_norm = lambda *a: time.sleep(0.002) or right(*a)")
+    cli("gate", side, side, "--shape=8x16", "--budget=3", "--threshold=0.001")
+    pids = Path("pids").read_text().split()
+    assert len(pids) >= 2 * _gate_statistics.LEAST_GENERATIONS
+    assert not [pid for pid in pids if Path("/proc", pid).exists()]
 
 
 def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path):

@@ -1,0 +1,66 @@
+"""The pairs of processes that a gate times. A process can be lucky for its whole life, in where its
+memory lands, so evidence comes from several generations of them."""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from normcheck.reports._gate_statistics import LEAST_GENERATIONS
+from normcheck.suites._contestant import Contestant
+from normcheck.suites._process import Launch
+
+_SHARE_FOR_STARTS = 1 / 3
+
+
+@dataclass(frozen=True)
+class Generation:
+    number: int
+    sides: tuple[Contestant, Contestant]
+
+
+class Generations:
+    """Hands out generations in turn. Visiting each again tells its luck from the noise."""
+
+    def __init__(self, base: Launch, head: Launch) -> None:
+        self._launches = (base, head)
+        # A framework keeps the GPU memory that it has once used, so there only one pair lives.
+        self._most_alive = 1 if base.device == "gpu" else LEAST_GENERATIONS
+        self._alive: deque[Generation] = deque()
+        self._first_start = time.monotonic()
+        self._seconds_starting = 0.0
+        self.started = 0
+
+    def next(self, seconds_left: float) -> Generation:
+        """Raises CandidateError."""
+        for side in self._alive[-1].sides if self._alive else ():
+            side.release()
+        if self.started < LEAST_GENERATIONS or self._can_afford_one_more(seconds_left):
+            self._start()
+        else:
+            self._alive.rotate(-1)
+        return self._alive[-1]
+
+    def stop(self, keep: int = 0) -> None:
+        while len(self._alive) > keep:
+            for side in self._alive.popleft().sides:
+                side.process.stop()
+
+    def _can_afford_one_more(self, seconds_left: float) -> bool:
+        each = self._seconds_starting / (self.started - 1)
+        allowed = _SHARE_FOR_STARTS * (time.monotonic() - self._first_start)
+        return self._seconds_starting + each < allowed and 3 * each < seconds_left
+
+    def _start(self) -> None:
+        self.stop(keep=self._most_alive - 1)
+        begun = time.monotonic()
+        self.started += 1
+        base, head = map(Contestant, self._launches)
+        self._alive.append(Generation(self.started, (base, head)))
+        for side in (base, head):
+            side.process.begin()
+        for side in (base, head):
+            side.start()
+        if self.started == 1:  # It may have had to build.
+            self._first_start = time.monotonic()
+        else:
+            self._seconds_starting += time.monotonic() - begun
