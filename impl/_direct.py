@@ -98,9 +98,10 @@ class DirectNorms:
         thread = current._thread_local_data
         if not thread.is_eager or thread.op_callbacks or thread.device_name not in _SCOPES:
             return None
-        if current._log_device_placement:  # The public property takes 10 microseconds.
+        capsule = current._context_handle
+        # The public property for logging takes 10 microseconds.
+        if capsule is None or current._log_device_placement:
             return None
-        capsule = current._handle
         return self._unwrap(capsule, self._name_of(capsule))
 
     def _handles(self, a: Any, b: Any, c: Any) -> tuple[int | None, ...]:

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import importlib
+import sys
 import threading
 import warnings
 from typing import Any
@@ -122,5 +123,13 @@ def _warn_once(reason: str) -> None:
         f"normcheck uses plain TensorFlow ops, which are slower and meet only level standard, "
         f"because {reason}",
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=_level_of_the_caller(),
     )
+
+
+def _level_of_the_caller() -> int:
+    """The stacklevel of the first frame outside this package, for the function that asks."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("normcheck.impl"):
+        level, frame = level + 1, frame.f_back
+    return level

@@ -1,6 +1,5 @@
 """A candidate in a process of its own, which is frozen whenever another is being timed."""
 
-import contextlib
 import random
 import signal
 from collections.abc import Callable, Sequence
@@ -67,10 +66,12 @@ class Contestant:
         return times if self.can_run else []
 
     def release(self) -> None:
-        """Frees the current workload's memory."""
-        if self.process.running:
-            with contextlib.suppress(DiedError):  # It starts again when it is next needed.
+        """Frees the workload's memory. A kernel that has corrupted the heap often dies only now."""
+        try:
+            if self.process.running:
                 self.ask("release")
+        except DiedError as error:
+            self.can_run, self.verdict = False, judge_death(error)
 
     def _ask_or_fail(self, do: str, **arguments: Any) -> Any:
         try:

@@ -116,9 +116,10 @@ class Gate:
                 all(side.can_run for side in sides) and (done < 4 or time.monotonic() < end)
             ),
         )
-        if not case.log_ratios:
-            for side in sides:
+        for side in sides:
+            if not case.log_ratios:
                 side.check_again(case.workload)
+            side.release()
         if self._settle(case, sides):
             return
         pairs = [

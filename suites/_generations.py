@@ -32,8 +32,6 @@ class Generations:
 
     def next(self, seconds_left: float) -> Generation:
         """Raises CandidateError."""
-        for side in self._alive[-1].sides if self._alive else ():
-            side.release()
         if self.started < LEAST_GENERATIONS or self._can_afford_one_more(seconds_left):
             self._start()
         else:

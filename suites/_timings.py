@@ -66,11 +66,13 @@ def measure(
         copy_speed = 2 * workload.input_bytes / np.median(np.concatenate(copies))
         for name, own in zip(names, rounds, strict=True):
             contestants[name].check_again(workload)
+            contestants[name].release()
             times[name] = [t for each in own for t in each] if earns_a_time(name) else []
 
     timings = {}
     for name, contestant in contestants.items():
-        contestant.release()
+        if name not in names:
+            contestant.release()
         verdict, own_times = contestant.verdict, times.get(name, [])
         row = {"candidate": name, **workload.identity(), "message": verdict.message}
         if verdict.status == FAILED:

@@ -126,10 +126,12 @@ def test_without_a_compiler_the_functions_warn_once_and_still_work(tmp_path):
             normcheck.assert_layer_norm_close(impl.layer_norm(x), x)
             normcheck.assert_rms_norm_close(impl.rms_norm(x), x)
             assert impl.summarize(x)["sum"] == 7
-        print(*[w.message for w in caught if w.category is RuntimeWarning], sep="\\n")
+        for w in caught:
+            if w.category is RuntimeWarning:
+                print(w.filename, w.message)
     """
     (warning,) = python(source, PATH=tmp_path, CXX="").splitlines()
-    assert "plain TensorFlow ops" in warning
+    assert warning.startswith("<string> normcheck uses plain TensorFlow ops")
     assert "apt install g++" in warning
 
 

@@ -177,6 +177,8 @@ def test_a_second_device_and_asynchronous_mode():
         normcheck.assert_layer_norm_close(y, x + 1)
 
         context._reset_context()
+        impl.layer_norm(x)
+        context._reset_context()
         two = [tf.config.LogicalDeviceConfiguration()] * 2
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
         x = tf.random.normal([4, 9])

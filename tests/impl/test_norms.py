@@ -211,3 +211,37 @@ def test_the_memory_kept_between_calls_stays_under_its_cap():
     held, kept = map(int, python(source, NORMCHECK_KEPT_MIB=64).split())
     assert held >= 300
     assert kept <= 64 + 16
+
+
+def test_a_narrow_row_whose_sums_overflow_only_across_lanes():
+    x = tf.constant([[1.0, -1.0] * 8])
+    for norm, dy in [("layer_norm", tf.abs(x) * 2.0**125), ("rms_norm", x * 2.0**125)]:
+        _, (dx,) = forward_and_backward(norm)(dy, x)
+        getattr(normcheck, f"assert_{norm}_grad_close")(
+            (dx * 2.0**-125, *[None] * (1 + (norm == "layer_norm"))),
+            dy * 2.0**-125,
+            x,
+            level="strict",
+        )
+
+
+def test_memory_beyond_the_default_cap_is_the_systems_to_take_and_goes_when_it_does_not_fit():
+    source = """
+        import re
+        import tensorflow as tf, normcheck
+        from normcheck import impl
+        def mib(field):
+            found = re.findall(field + r": +(\\d+)", open("/proc/self/smaps").read())
+            return sum(map(int, found)) >> 10
+        x = tf.tile(tf.random.normal((10, 2**10)), (2**13, 1))
+        other = x[:2**11]
+        impl.layer_norm(x[:99])
+        before = mib("Rss")
+        impl.rms_norm(x)
+        print(mib("Rss") - mib("LazyFree") - before)
+        normcheck.assert_layer_norm_close(impl.layer_norm(x)[-10:], x[:10], level="strict")
+        impl.layer_norm(other)
+        print(mib("Rss") - before)
+    """
+    firmly_held, left = map(int, python(source, NORMCHECK_KEPT_MIB="").split())
+    assert max(firmly_held, left) < 64  # The output has 320 MiB.

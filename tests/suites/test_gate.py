@@ -76,6 +76,17 @@ def test_what_head_lacks_or_gets_wrong_fails_and_what_base_does_is_new(
     assert (result.code, verdicts(result)) == (code, wanted)
 
 
+def test_a_head_that_dies_as_its_inputs_are_freed_is_wrong(cli):
+    source = """
+        import os, weakref
+        def layer_norm(x, *rest):
+            weakref.finalize(x, os._exit, 1)
+            return right(x, *rest)
+    """
+    result = cli("gate", candidate("", "base.py"), candidate(source, "head.py"), *QUICK)
+    assert (result.code, verdicts(result)) == (1, {"layer_norm": "wrong"})
+
+
 @pytest.mark.parametrize(
     ("base", "words"),
     [

@@ -204,7 +204,8 @@ class Backward {
       }
       for (int64_t k = 0; k < count; ++k) {
         const auto normaliser = rows.NormaliserOf(k);
-        terms[k] = HWY_LIKELY(rows.IsSettled(k))
+        // A sum of w can overflow across the lanes, where Measure has more range.
+        terms[k] = HWY_LIKELY(rows.IsSettled(k) && std::isfinite(mean_w[k] + mean_wh[k]))
                        ? RowTerms<R>{normaliser, mean_w[k], mean_wh[k], {normaliser.slope, 1}}
                        : Measure<true>(first + k, rows.ShiftFor(k));
       }

@@ -24,6 +24,14 @@ constexpr bool kPagesInTurn = true;
 constexpr bool kPagesInTurn = false;
 #endif
 
+// An input this large would only flush the caches, the caller's own data included, so a lone loop
+// reads it non-temporally. That is limited to the newer AMD cores, where it costs no bandwidth.
+#if defined(__SSE4A__) && defined(__AVX512F__)
+constexpr int64_t kLeastUncachedBytes = 32 << 20;
+#else
+constexpr int64_t kLeastUncachedBytes = INT64_MAX;
+#endif
+
 template <class R>
 class Block {
   using Bits = hwy::MakeSigned<R>;
@@ -33,9 +41,9 @@ class Block {
   static constexpr int64_t kElements = kBlockBytes / sizeof(R);
 
   // `next` is the memory of the following block.
-  Block(const R* x, int64_t count, bool abs, const void* next)
+  Block(const R* x, int64_t count, bool abs, const void* next, bool uncached)
       : x_(x), count_(count), dropped_bits_(Splat(abs ? R(-0.0) : R(0))),
-        next_(static_cast<const R*>(next)) {
+        next_(static_cast<const R*>(next)), uncached_(uncached) {
     tally_.count = count;
   }
 
@@ -77,6 +85,8 @@ class Block {
     } else if constexpr (kPagesInTurn) {
       const uint64_t line = i * sizeof(R) / 64;
       KeepAhead<1, 2>(next_, 0, line % 4 * (kBlockBytes / 4) + line / 4 * 64, extent);
+    } else if (uncached_) {
+      KeepAhead<1, 0>(next_, i, 0, extent);
     } else {
       KeepAhead(next_, i, 0, extent);
     }
@@ -236,6 +246,7 @@ class Block {
   const int64_t count_;
   const Vector<R> dropped_bits_;  // The sign bit, for reductions of absolute values.
   const R* const next_;
+  const bool uncached_;
   int64_t prefetched_ = 0;
   bool shares_prefetching_ = false;
   Tally<R> tally_;
@@ -267,6 +278,7 @@ Summary ReduceAs(const void* data, int64_t count, bool abs, Reduction wanted, co
   const T* x = static_cast<const T*>(data);
   const int64_t task_size =
       RoundUp(std::max(kLeastTaskElements, CeilDiv(count, kMostTasks)), kBlock);
+  const bool uncached = count >= kLeastUncachedBytes / static_cast<int64_t>(sizeof(T));
   std::vector<Tally<R>> tallies(CeilDiv(count, task_size));
   run(tallies.size(), [&](int64_t task) {
     HWY_ALIGN R buffer[kBlock];
@@ -275,7 +287,8 @@ Summary ReduceAs(const void* data, int64_t count, bool abs, Reduction wanted, co
     const int64_t end = std::min(count, (task + 1) * task_size);
     for (int64_t i = task * task_size; i < end; i += kBlock) {
       const int64_t size = std::min(kBlock, end - i);
-      Block<R> block(Widened(x + i, size, buffer), size, abs || wanted == kL1, x + i + size);
+      Block<R> block(Widened(x + i, size, buffer), size, abs || wanted == kL1, x + i + size,
+                     uncached);
       tally.Merge(block.Reduce(wanted, shift));
     }
     tallies[task] = tally;

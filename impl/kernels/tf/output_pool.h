@@ -1,5 +1,6 @@
 // Memory for large CPU outputs. malloc returns such blocks to the system, and the page faults of a
-// fresh one cost more than the kernel that fills it. So freed blocks are kept, up to a cap.
+// fresh one cost more than the kernel that fills it. So freed blocks are kept, up to a cap. Some
+// more are lent to the system, which takes their pages as soon as it needs them.
 #pragma once
 
 #include <sys/mman.h>
@@ -26,22 +27,18 @@ class OutputPool final : public tensorflow::Allocator {
 
   std::string Name() override { return "normcheck"; }
 
-  // Page-aligned, whatever is asked. Null if there is no memory.
+  // Page-aligned, whatever is asked. Null if there is no memory. A byte that has not been written
+  // since may change at any time.
   void* AllocateRaw(size_t, size_t bytes) override {
     bytes = RoundUp(bytes, kHugePage);
     const std::lock_guard<std::mutex> lock(mutex_);
-    // The latest comes first: it is the likeliest to be in cache.
-    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-      if (const size_t size = sizes_.at(*block); size >= bytes && size <= bytes + bytes / 4) {
-        void* const found = *block;
-        idle_.erase(block);
-        idle_bytes_ -= size;
-        return found;
-      }
+    for (Shelf* shelf : {&kept_, &lent_}) {
+      if (void* const found = Take(*shelf, bytes)) return found;
     }
+    Empty(lent_);  // So lending never raises the peak.
     void* fresh = Map(bytes);
     if (!fresh) {
-      TrimTo(0);
+      Empty(kept_);
       fresh = Map(bytes);
     }
     if (fresh) sizes_[fresh] = bytes;
@@ -50,16 +47,23 @@ class OutputPool final : public tensorflow::Allocator {
 
   void DeallocateRaw(void* block) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    const size_t size = sizes_.at(block);
-    idle_.insert(size > cap_ ? idle_.end() : idle_.begin(), block);  // The end goes first.
-    idle_bytes_ += size;
-    TrimTo(cap_);
+    if (sizes_.at(block) > kept_.cap) return Lend(block);
+    Put(kept_, block);
+    while (kept_.bytes > kept_.cap) Lend(TakeOldest(kept_));
   }
 
  private:
+  struct Shelf {
+    size_t cap;
+    size_t bytes = 0;
+    std::list<void*> blocks;  // The latest comes first: it is the likeliest to be in cache.
+  };
+
   OutputPool() {
-    const char* const given = std::getenv("NORMCHECK_KEPT_MIB");
-    cap_ = (given && *given ? std::strtoull(given, nullptr, 10) : 256) << 20;
+    if (const char* const given = std::getenv("NORMCHECK_KEPT_MIB"); given && *given) {
+      kept_.cap = std::strtoull(given, nullptr, 10) << 20;
+      lent_.cap = 0;
+    }
   }
 
   static void* Map(size_t bytes) {
@@ -74,18 +78,44 @@ class OutputPool final : public tensorflow::Allocator {
     return block;
   }
 
-  void TrimTo(size_t most) {
-    for (; idle_bytes_ > most; idle_.pop_back()) {
-      const size_t size = sizes_.extract(idle_.back()).mapped();
-      munmap(idle_.back(), size);
-      idle_bytes_ -= size;
+  void Unmap(void* block) { munmap(block, sizes_.extract(block).mapped()); }
+
+  void Lend(void* block) {
+    const size_t size = sizes_.at(block);
+    const bool lent = lent_.bytes + size <= lent_.cap && madvise(block, size, MADV_FREE) == 0;
+    lent ? Put(lent_, block) : Unmap(block);
+  }
+
+  void Put(Shelf& shelf, void* block) {
+    shelf.blocks.push_front(block);
+    shelf.bytes += sizes_.at(block);
+  }
+
+  void* Take(Shelf& shelf, size_t bytes) {
+    for (void* const block : shelf.blocks) {
+      if (const size_t size = sizes_.at(block); size >= bytes && size <= bytes + bytes / 4) {
+        shelf.blocks.remove(block);
+        shelf.bytes -= size;
+        return block;
+      }
     }
+    return nullptr;
+  }
+
+  void* TakeOldest(Shelf& shelf) {
+    void* const block = shelf.blocks.back();
+    shelf.blocks.pop_back();
+    shelf.bytes -= sizes_.at(block);
+    return block;
+  }
+
+  void Empty(Shelf& shelf) {
+    while (!shelf.blocks.empty()) Unmap(TakeOldest(shelf));
   }
 
   std::mutex mutex_;
-  std::unordered_map<void*, size_t> sizes_;  // Of every block, in use or idle.
-  std::list<void*> idle_;
-  size_t idle_bytes_ = 0, cap_;
+  std::unordered_map<void*, size_t> sizes_;  // Of every block, in use or not.
+  Shelf kept_{size_t{256} << 20}, lent_{size_t{4} << 30};
 };
 
 }  // namespace normcheck
