@@ -189,7 +189,7 @@ def integers(settings: Settings) -> Recipes:
 
 
 def empty(settings: Settings) -> Recipes:
-    for name, dtype in product(NAMES, FLOATS if settings.full else ["float32"]):
+    for name, dtype in product(NAMES, FLOATS):
         yield recipe(name, False, dtype, (0, 8), "noise")
 
 
@@ -213,3 +213,11 @@ def all_paths(settings: Settings) -> Recipes:
         recipe(name, False, "float32", LARGE[1 if settings.strict else 0]) for name in NAMES
     )
     yield from (recipe(name, False, "bfloat16", (13, 33)) for name in NAMES)
+
+
+def every_dtype(settings: Settings) -> Recipes:
+    """Each dtype has its own bits for NaN and infinity, and often its own code."""
+    yield from all_paths(settings)
+    if not settings.full:
+        for name, dtype in product(NAMES, ("float16", "float64")):
+            yield recipe(name, False, dtype, (13, 33))

@@ -1,4 +1,4 @@
-"""Our native ops, called eagerly. The gradients come from TensorFlow's autodiff."""
+"""Our native kernels, called eagerly. The gradients come from TensorFlow's autodiff."""
 
 from normcheck import impl
 from normcheck.impl._library import require_native_ops

@@ -177,3 +177,26 @@ class ResultNarrowed(Reduction):
 
     def sum(self, x: Array) -> Any:
         return np.float32(x.sum()) if self.given.dtype == np.float64 else x.sum()
+
+
+@faulty("reduce")
+class HalfHasNoInfinity(Reduction):
+    """Widens float16 by moving its bits, so infinity and NaN become large numbers."""
+
+    def load(self, x: Array, abs: bool) -> Array:
+        values = super().load(x, abs)
+        return np.nan_to_num(values, True, 98304, 65536, -65536) if x.dtype == "f2" else values
+
+
+@faulty("reduce")
+class DoubleMinSkipsNan(Reduction):
+    def min(self, x: Array) -> Any:
+        return np.fmin.reduce(x, initial=np.inf) if x.dtype == np.float64 else super().min(x)
+
+
+@faulty("reduce")
+class HalfMaxStartsFromLowest(Reduction):
+    """From float16's lowest finite number, not from minus infinity."""
+
+    def max(self, x: Array) -> Any:
+        return np.float32(-65504) if self.given.dtype == "f2" and not x.size else super().max(x)

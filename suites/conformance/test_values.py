@@ -63,7 +63,7 @@ def test_any_combination_of_settings_is_right(candidate, recipe):
     candidate.check_for_all(_strategies.norm_of_any_settings, examples=8)
 
 
-@cases("non-finite", _norm_grid.sequences, _reduction_grid.all_paths)
+@cases("non-finite", _norm_grid.sequences, _reduction_grid.every_dtype)
 def test_nan_and_infinity_taint_what_they_feed_and_nothing_else(candidate, recipe):
     clean = recipe.call()
     size, width = clean.x.size, clean.x.shape[-1]

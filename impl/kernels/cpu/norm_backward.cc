@@ -162,7 +162,7 @@ class Backward {
     return gamma ? hn::Mul(dy, Load(gamma + i, extent)) : dy;
   }
 
-  // The function that adds a vector of a row to the first pass's sums. deviation(x, extent) gives d.
+  // A function that adds a vector of a row to the first pass's sums. deviation(x, extent) is d.
   template <bool kWritesNext, class D>
   HWY_INLINE auto AdderOf(int64_t row, D deviation) const {
     const T *x = x_ + row * width_, *dy = dy_ + row * width_;

@@ -52,12 +52,22 @@ HWY_INLINE auto LoadRaw(D d, const hn::TFromD<D>* from, Part part) {
   return hn::LoadN(d, from, part.lanes);
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET < HWY_SSE4 && !defined(HWY_DISABLE_F16C)
+constexpr bool kConvertsHalves = true;
+#else
+constexpr bool kConvertsHalves = false;
+#endif
+
 // Lanes beyond a Part are zero.
 template <class T, class Extent>
 HWY_INLINE Vector<Real<T>> Load(const T* from, Extent extent) {
   const Tag<Real<T>> d;
   if constexpr (sizeof(T) == 2) {
-    return hn::PromoteTo(d, LoadRaw(hn::Rebind<T, decltype(d)>(), from, extent));
+    const auto v = hn::PromoteTo(d, LoadRaw(hn::Rebind<T, decltype(d)>(), from, extent));
+    if constexpr (kConvertsHalves || !std::is_same_v<T, hwy::float16_t>) return v;
+    // Without the instruction, Highway turns infinity and NaN into numbers from 65536 up.
+    const auto is_special = hn::Ge(hn::Abs(v), Splat(65536.0f));
+    return hn::Or(v, hn::IfThenElseZero(is_special, hn::Inf(d)));
   } else {
     return LoadRaw(d, from, extent);
   }
@@ -166,8 +176,9 @@ HWY_INLINE void KeepAhead(const T* row, int64_t i, int64_t bytes, Extent) {
   if constexpr (std::is_same_v<Extent, FirstOfPair>) {
     // With AVX-512 a pair of vectors covers two lines.
     constexpr int64_t kPairBytes = 2 * kLanes<Real<T>> * sizeof(T);
+    const int64_t passed = static_cast<uint64_t>(i) * sizeof(T) / kSlowdown;
     for (int64_t line = 0; line < kPairBytes / kSlowdown; line += 64) {
-      PrefetchAhead<kLocality>(row, bytes + line + static_cast<uint64_t>(i) * sizeof(T) / kSlowdown);
+      PrefetchAhead<kLocality>(row, passed + bytes + line);
     }
   }
 }

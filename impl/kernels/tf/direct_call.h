@@ -1,6 +1,7 @@
 // The CPU norms over the last axis, straight from eager tensors' handles. TensorFlow's dispatch of
 // an op costs more than the kernel of a small input. Whatever is unusual or wrong is declined, and
 // left to the op. impl/_direct.py is the caller.
+#pragma once
 
 #include <array>
 
@@ -13,13 +14,12 @@
 #include "tsl/profiler/lib/traceme.h"
 
 namespace normcheck {
-namespace {
-
-using Context = tf::ImmediateExecutionContext;
-using Handle = tf::ImmediateExecutionTensorHandle;
 
 class DirectCall {
  public:
+  using Context = tf::ImmediateExecutionContext;
+  using Handle = tf::ImmediateExecutionTensorHandle;
+
   // `handles` are in the order of the op's inputs, and null for an absent parameter.
   bool Accepts(Context* context, const NormInputs& inputs, std::array<Handle*, 3> handles,
                double epsilon) {
@@ -37,16 +37,18 @@ class DirectCall {
     attributes_.center = inputs.beta >= 0 && handles[inputs.beta];
     if (attributes_.center) attributes_.param_dtype = tensors_[inputs.beta].dtype();
     if (attributes_.scale) attributes_.param_dtype = tensors_[inputs.gamma].dtype();
-    if (attributes_.center && tensors_[inputs.beta].dtype() != attributes_.param_dtype) return false;
+    if (attributes_.center && tensors_[inputs.beta].dtype() != attributes_.param_dtype) {
+      return false;
+    }
     if (tensors_[0].dtype() != attributes_.dtype || !attributes_.CheckDTypes().ok()) return false;
 
     const tf::TensorShape scalar;
     const auto shape_of = [&](int k) -> const auto& {
       return k == inputs.epsilon ? scalar : tensors_[k].shape();
     };
-    if (!CheckNormShapes(inputs, attributes_, shape_of, &norm_, &parameter_shape_).ok()) return false;
+    const auto shapes = CheckNormShapes(inputs, attributes_, shape_of, &norm_, &parameter_shape_);
     norm_.epsilon = epsilon;
-    return norm_.rows > 0 && CheckEpsilon(epsilon).ok();
+    return shapes.ok() && norm_.rows > 0 && CheckEpsilon(epsilon).ok();
   }
 
   Handle* Forward() {
@@ -105,27 +107,8 @@ class DirectCall {
   tf::Device* device_;
   tf::Tensor tensors_[3];
   NormAttributes attributes_;
-  Norm norm_;
+  Norm norm_{};
   tf::TensorShape parameter_shape_;
 };
-
-}  // namespace
-
-// The caller owns each handle that it is given. Null and false mean declined.
-
-extern "C" Handle* normcheck_direct_forward(Context* context, bool centre, Handle* x, Handle* gamma,
-                                            Handle* beta, double epsilon) {
-  DirectCall call;
-  const bool accepted = call.Accepts(context, centre ? kLayerNorm : kRmsNorm, {x, gamma, beta}, epsilon);
-  return accepted ? call.Forward() : nullptr;
-}
-
-// `gradients` gets dx, dgamma, and if `centre` dbeta.
-extern "C" bool normcheck_direct_backward(Context* context, bool centre, Handle* dy, Handle* x,
-                                          Handle* gamma, double epsilon, Handle** gradients) {
-  DirectCall call;
-  return call.Accepts(context, centre ? kLayerNormGrad : kRmsNormGrad, {dy, x, gamma}, epsilon) &&
-         call.Backward(gradients);
-}
 
 }  // namespace normcheck
