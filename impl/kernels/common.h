@@ -20,7 +20,7 @@ struct Norm {
   double epsilon;
 };
 
-// gamma and beta may be null. y may be the same memory as x.
+// gamma and beta may be null; for RMSNorm beta always is. y may be the same memory as x.
 struct ForwardBuffers {
   const void* x;
   const void* gamma;

@@ -45,6 +45,14 @@ class Deviation {
   Vector<R> scale_, shift_;
 };
 
+// The Deviation of the default frame.
+struct AsIs {
+  template <class V, class Extent>
+  HWY_INLINE V operator()(V x, Extent) const {
+    return x;
+  }
+};
+
 // Between these, neither d^2 nor a product of d with a gradient leaves the range of a float.
 constexpr double kLeastSquare = 0x1p-60;
 constexpr double kGreatestSquare = 0x1p60;
@@ -106,6 +114,13 @@ HWY_INLINE Moments<Real<T>> FindMoments(const T* x, int64_t count, double epsilo
   }
 }
 
+// Every pass has d^2 as its first sum, and if kCentre d as its second.
+template <bool kCentre, class V, class Runs>
+HWY_INLINE void AddDeviations(V d, Runs& runs) {
+  runs[0] = hn::MulAdd(d, d, runs[0]);
+  if constexpr (kCentre) runs[1] = hn::Add(runs[1], d);
+}
+
 // A pass that takes no further sums. load(index, extent) gives a vector of x.
 template <bool kCentre, class R, class LoadX>
 HWY_INLINE std::array<Wide<R>, 2> SumDeviations(int64_t count, Frame<R> frame, LoadX load) {
@@ -113,9 +128,7 @@ HWY_INLINE std::array<Wide<R>, 2> SumDeviations(int64_t count, Frame<R> frame, L
   constexpr int kSums = kCentre ? 2 : 1;
   const auto sums =
       Sum<R, kSums>(count, [&](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
-        const auto d = deviation(load(i, extent), extent);
-        runs[0] = hn::MulAdd(d, d, runs[0]);
-        if constexpr (kCentre) runs[1] = hn::Add(runs[1], d);
+        AddDeviations<kCentre>(deviation(load(i, extent), extent), runs);
       });
   return {kCentre ? sums[kSums - 1] : 0, sums[0]};
 }

@@ -6,6 +6,19 @@
 
 namespace normcheck::cpu {
 
+constexpr int64_t kMostNarrowWidth = 16 * kLanes<float>;
+
+// As Sum, but for each lane. A term meets at most 9 roundings.
+template <int kSums, class Add>
+HWY_INLINE Runs<float, kSums> SumInLanes(int64_t width, Add add) {
+  Runs<float, kSums> a, b;
+  ForEachVector<float>(0, width, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
+    add(i, extent, std::is_same_v<decltype(extent), FirstOfPair> ? a : b);
+  });
+  for (int s = 0; s < kSums; ++s) a[s] = hn::Add(a[s], b[s]);
+  return a;
+}
+
 // Lane k of the result is the sum of the lanes of v[k], by the same tree for every k. So a row's
 // bits do not depend on its place in the group.
 template <int kCount = kLanes<float>>
@@ -25,26 +38,26 @@ class NarrowRows {
   static constexpr int64_t lanes = kLanes<float>;
 
  public:
-  // add(k, index, extent, runs) adds one vector's terms of row k. runs[0] takes x^2, and if
-  // kCentre runs[1] takes x. A term meets at most 9 roundings in its lane, and then the tree.
-  template <class Add>
-  HWY_INLINE NarrowRows(int64_t rows, int64_t width, double epsilon, Add add) {
-    Vector<float> per_lane[kSums][lanes];
-    for (int64_t k = 0; k < rows; ++k) {
-      Runs<float, kSums> a, b;
-      ForEachVector<float>(0, width, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-        add(k, i, extent, std::is_same_v<decltype(extent), FirstOfPair> ? a : b);
-      });
-      for (int s = 0; s < kSums; ++s) per_lane[s][k] = hn::Add(a[s], b[s]);
+  // They fill whole trees. More rows would pause the traffic to memory for longer, and push those
+  // that wait to be written out of L1.
+  static constexpr int64_t kRows = std::max<int64_t>(8, lanes / kSums);
+
+  // sums_of(k) gives the SumInLanes of row k: first that of x^2, and then if kCentre that of x.
+  // `share` is 1 / width.
+  template <class SumsOf>
+  HWY_INLINE NarrowRows(int64_t rows, double share, double epsilon, SumsOf sums_of) {
+    Vector<float> per_lane[kSums * kRows];
+    for (int64_t k = 0; k < kRows; ++k) {
+      auto row = k < rows ? sums_of(k) : Runs<float, kSums>();
+      for (int s = 0; s < kSums; ++s) per_lane[s * kRows + k] = row[s];
     }
-    for (int s = 0; s < kSums; ++s) {
-      for (int64_t k = rows; k < lanes; ++k) per_lane[s][k] = Splat(0.0f);
-      hn::StoreU(SumEach(per_lane[s]), Tag<float>(), sums[s]);
+    for (int64_t k = 0; k < kSums * kRows; k += lanes) {
+      hn::StoreU(SumEach(per_lane + k), Tag<float>(), sums_ + k);
     }
-    const double share = 1.0 / width;
-    for (int64_t k = 0; k < lanes; ++k) {  // Without branches, so that it is vectorised.
-      const double square = sums[0][k] * share;
-      mean[k] = kCentre ? sums[kCentre][k] * share : 0;
+#pragma GCC unroll 1  // Unrolled, it would not be vectorised.
+    for (int64_t k = 0; k < kRows; ++k) {  // Without branches, so that it is vectorised.
+      const double square = SumOf(0, k) * share;
+      mean[k] = kCentre ? SumOf(kCentre, k) * share : 0;
       const double variance = square - mean[k] * mean[k];
       slope[k] = 1 / std::sqrt(variance + epsilon);
       in_range_[k] = IsInRange(square + epsilon);
@@ -54,6 +67,7 @@ class NarrowRows {
     }
   }
 
+  HWY_INLINE float SumOf(int s, int64_t k) const { return sums_[s * kRows + k]; }
   HWY_INLINE bool IsSettled(int64_t k) const { return settled_[k]; }
   // Of a settled row.
   HWY_INLINE Normaliser<float> NormaliserOf(int64_t k) const {
@@ -64,12 +78,11 @@ class NarrowRows {
     return in_range_[k] ? static_cast<float>(mean[k]) : 0;
   }
 
-  float sums[kSums][lanes];
-  double mean[lanes], slope[lanes];
+  double mean[kRows], slope[kRows];
 
  private:
-  float slope_[lanes], intercept_[lanes];
-  int64_t in_range_[lanes], settled_[lanes];
+  float sums_[kSums * kRows], slope_[kRows], intercept_[kRows];
+  int64_t in_range_[kRows], settled_[kRows];
 };
 
 }  // namespace normcheck::cpu

@@ -5,24 +5,6 @@
 
 namespace normcheck::cpu {
 
-// Work of about this many elements is worth waking a thread for.
-constexpr int64_t kTaskElements = 1 << 15;
-
-// Whether NarrowRows takes rows of this width.
-template <class T>
-bool IsNarrow(int64_t width) {
-  return std::is_same_v<Real<T>, float> && width <= 16 * kLanes<float>;
-}
-
-// Short rows go in groups, statistics first, so that their square roots overlap. `inputs` counts
-// the tensors that are read.
-constexpr int64_t kMostRowsInGroup = std::max<int64_t>(8, kLanes<float>);
-template <class T>
-int64_t RowsInGroup(int64_t width, int inputs) {
-  if (IsNarrow<T>(width)) return kLanes<float>;
-  return std::clamp<int64_t>(4096 / (inputs * width * sizeof(T)), 1, 8);
-}
-
 // h = d * slope + intercept.
 template <class R>
 struct Normaliser {

@@ -34,6 +34,7 @@ constexpr int64_t kLanes = hn::MaxLanes(Tag<R>());
 // One loop body serves whole vectors and a row's remainder, so the two cannot drift apart.
 struct Whole {};
 struct FirstOfPair : Whole {};  // A loop prefetches on these alone, for the whole pair.
+struct SecondOfPair : Whole {};
 struct Part {
   size_t lanes;
 };
@@ -153,7 +154,7 @@ HWY_INLINE void ForEachVector(int64_t begin, int64_t end, Body body) {
   int64_t i = begin;
   for (; i + 2 * lanes <= end; i += 2 * lanes) {
     body(i, FirstOfPair());
-    body(i + lanes, Whole());
+    body(i + lanes, SecondOfPair());
   }
   if (i + lanes <= end) {
     body(i, Whole());

@@ -92,10 +92,10 @@ HWY_INLINE std::array<Wide<R>, kSums> Sum(int64_t count, Add add) {
     Runs<R, kSums> a, b, c, d;
     for (; i + kStep <= end; i += kStep) {
       add(i, FirstOfPair(), a);
-      add(i + lanes, Whole(), b);
+      add(i + lanes, SecondOfPair(), b);
       if constexpr (kChains == 4) {
         add(i + 2 * lanes, FirstOfPair(), c);
-        add(i + 3 * lanes, Whole(), d);
+        add(i + 3 * lanes, SecondOfPair(), d);
       }
     }
     if (i < end) {
