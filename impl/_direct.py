@@ -6,7 +6,6 @@ callback, on another device, or when more than one plain tape is watching.
 
 import ctypes
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,32 +20,19 @@ _NOBODY_WATCHES, _ONE_WATCHES = 0, 1
 Gradients = list[tf.Tensor | None]
 
 
-def _bound(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    function = library[name]
-    function.restype, function.argtypes = result, arguments
-    return function
-
-
 class DirectNorms:
     def __init__(self, library: Path, ops: Any) -> None:
         """Raises AttributeError if this TensorFlow lacks one of the functions used."""
-        pointer, value, flag = ctypes.c_void_p, ctypes.py_object, ctypes.c_bool
-        # The mangled names hold the signatures, so a changed function is missing, not miscalled.
-        python = ctypes.PyDLL(runtime.__file__)
-        self._handle_of = _bound(python, "_Z18EagerTensor_HandlePK7_object", pointer, value)
-        self._tensor_of = _bound(
-            python, "_Z21EagerTensorFromHandleP16TFE_TensorHandleb", value, pointer, flag
-        )
-        self._unwrap = _bound(ctypes.pythonapi, "PyCapsule_GetPointer", pointer, value, pointer)
-        self._name_of = _bound(ctypes.pythonapi, "PyCapsule_GetName", pointer, value)
+        make = ctypes.PyDLL(str(library)).normcheck_direct_functions
+        make.restype, make.argtypes = ctypes.py_object, (ctypes.c_void_p, ctypes.c_void_p)
+        functions = make(ctypes.pythonapi._handle, ctypes.PyDLL(runtime.__file__)._handle)
+        if functions is None:
+            raise AttributeError("TensorFlow's bindings lack a function for eager tensors")
+        # They do not check the types of their arguments.
+        self._forward, self._backward = functions
         self._watchers = runtime.TFE_Py_TapeSetPossibleGradientTypes
         self._is_on_tape = runtime.TFE_Py_TapeSetShouldRecordBackprop
         self._record = runtime.TFE_Py_TapeSetRecordOperation
-
-        kernels = ctypes.CDLL(str(library))  # Calls through a CDLL release the GIL.
-        inputs = (pointer, flag, pointer, pointer, pointer, ctypes.c_double)
-        self._forward = _bound(kernels, "normcheck_direct_forward", pointer, *inputs)
-        self._backward = _bound(kernels, "normcheck_direct_backward", flag, *inputs, pointer)
         self._grad_ops = {True: ops.normcheck_layer_norm_grad, False: ops.normcheck_rms_norm_grad}
 
     def norm(self, centre: bool, x: Any, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor | None:
@@ -66,11 +52,8 @@ class DirectNorms:
             and (gamma is not None or beta is None)
         ):
             return None
-        handle = self._forward(eager_context, centre, *self._handles(x, gamma, beta), epsilon)
-        if not handle:
-            return None
-        y = self._tensor_of(handle, False)
-        if watchers:
+        y = self._forward(eager_context, centre, x, gamma, beta, epsilon)
+        if watchers and y is not None:
             backward = functools.partial(self._gradients, centre, x, gamma, epsilon, len(given))
             name = "NormcheckLayerNorm" if centre else "NormcheckRmsNorm"
             self._record(name, [y], given, backward, None)
@@ -82,15 +65,15 @@ class DirectNorms:
         given = [dy, x] if gamma is None else [dy, x, gamma]
         eager_context = self._context_for(given)
         if eager_context and self._watchers(given) == _NOBODY_WATCHES:
-            found = (ctypes.c_void_p * (3 if centre else 2))()
-            if self._backward(eager_context, centre, *self._handles(dy, x, gamma), epsilon, found):
-                return [self._tensor_of(handle, False) for handle in found][:count]
+            found = self._backward(eager_context, centre, dy, x, gamma, epsilon)
+            if found is not None:
+                return found[:count]
         scale = gamma is not None
         dy, gamma = tf.convert_to_tensor(dy), gamma if scale else tf.constant([], x.dtype)
         return list(self._grad_ops[centre](dy, x, gamma, epsilon, scale=scale)[:count])
 
-    def _context_for(self, tensors: list[Any]) -> int | None:
-        """The address of the eager context, if nothing needs to see an op on these tensors."""
+    def _context_for(self, tensors: list[Any]) -> Any:
+        """The capsule of the eager context, if nothing needs to see an op on these tensors."""
         for tensor in tensors:
             if type(tensor) is not _EagerTensor:
                 return None
@@ -98,12 +81,5 @@ class DirectNorms:
         thread = current._thread_local_data
         if not thread.is_eager or thread.op_callbacks or thread.device_name not in _SCOPES:
             return None
-        capsule = current._context_handle
         # The public property for logging takes 10 microseconds.
-        if capsule is None or current._log_device_placement:
-            return None
-        return self._unwrap(capsule, self._name_of(capsule))
-
-    def _handles(self, a: Any, b: Any, c: Any) -> tuple[int | None, ...]:
-        of = self._handle_of
-        return of(a), None if b is None else of(b), None if c is None else of(c)
+        return None if current._log_device_placement else current._context_handle

@@ -1,7 +1,9 @@
 """The direct call to the CPU kernels must be the op in everything but time."""
 
 import gc
+import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
 from normcheck import impl
-from normcheck.impl import _library
+from normcheck.impl import _direct, _library
+from normcheck.impl._build import Build
 from normcheck.reference._dtypes import FLOATS
 from tests.support import noise, python
 
@@ -200,3 +203,37 @@ def test_the_ops_load_where_tensorflow_lacks_what_the_direct_call_needs():
         print(_library.direct_norms())
     """
     assert python(source).split() == ["None"]
+
+
+def test_it_is_refused_where_the_bindings_lack_a_native_function(direct, monkeypatch):
+    monkeypatch.setattr(_direct.runtime, "__file__", "libm.so.6")
+    with pytest.raises(AttributeError, match="bindings lack"):
+        _direct.DirectNorms(Build().library(), _library.loaded_ops())
+    assert direct.norm(True, *tensors()[1:], 1e-5) is not None
+
+
+def test_no_reference_is_lost_or_left_over(direct):
+    dy, x, gamma, beta = given = tensors()
+    counts = [sys.getrefcount(tensor) for tensor in given]
+    nones = sys.getrefcount(None)
+    for _ in range(2000):
+        assert direct.norm(True, x, gamma, None, -1.0) is None
+    assert abs(sys.getrefcount(None) - nones) < 1000
+    outputs = [step(impl.layer_norm, dy, x, gamma, beta), step(impl.rms_norm, dy, x, gamma)]
+    watched = [weakref.ref(tensor) for tensor in tf.nest.flatten(outputs)]
+    del outputs
+    assert [tensor() for tensor in watched] == [None] * 7
+    assert [sys.getrefcount(tensor) for tensor in given] == counts
+
+
+def test_threads_get_their_own_results():
+    dy, _, gamma, beta = tensors((300, 500))
+
+    def bits(seed):
+        x = tf.constant(noise(300, 500, seed=seed))
+        outputs = tf.nest.flatten(step(impl.layer_norm, dy, x, gamma, beta))
+        return [tensor.numpy().tobytes() for tensor in outputs]
+
+    seeds = range(40)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(bits, seeds)) == list(map(bits, seeds))

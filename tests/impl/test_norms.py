@@ -195,6 +195,31 @@ def test_an_output_that_is_streamed_into_the_pool_has_the_bits_of_a_small_one(dt
     assert tf.reduce_all((large_y == tf.tile(y, [100, 1])) & (large_dx == tf.tile(dx, [100, 1])))
 
 
+@norms
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("width", [5, 64, 121, 300])
+def test_a_row_keeps_its_bits_wherever_it_falls_in_the_pipeline(norm, dtype, width):
+    dy, x, *parameters = inputs(norm, (35, width), (width,), FLOATS[dtype], FLOATS[dtype])
+    # Some rows need a second pass, between two that do not.
+    x = x + tf.cast(100 * (tf.range(35)[:, None] % 3 // 2), x.dtype)
+    both = forward_and_backward(norm)
+
+    def rows(begin, end):
+        y, (dx, *_) = both(dy[begin:end], x[begin:end], *parameters)
+        return np.stack([y, dx], axis=1).tobytes()
+
+    alone = [rows(k, k + 1) for k in range(35)]
+    for count in range(2, 36):
+        assert rows(0, count) == b"".join(alone[:count]), count
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_absent_beta_keeps_the_sign_of_a_zero(dtype):
+    x = tf.constant(np.tile([-1, 1], (3, 50)), dtype)
+    y = impl.layer_norm(x, tf.zeros(100, dtype))
+    assert np.array_equal(np.signbit(tf.cast(y, tf.float64)), x < 0)
+
+
 def test_the_memory_kept_between_calls_stays_under_its_cap():
     source = """
         import tensorflow as tf

@@ -1,8 +1,8 @@
 // The ops' CPU kernels: checks, memory and threads around cpu/kernels.h.
 
-#include "tf/direct_call.h"
 #include "tf/norm_op.h"
 #include "tf/output_pool.h"
+#include "tf/python_functions.h"
 #include "tf/reduce_op.h"
 #include "tf/thread_pool.h"
 
@@ -60,24 +60,8 @@ REGISTER("NormcheckSummarize", ReduceOp<Cpu, true>);
 
 }  // namespace
 
-// The direct call's entry points. The caller owns each handle that it is given. Null and false
-// mean declined.
-using Handle = DirectCall::Handle;
-
-extern "C" Handle* normcheck_direct_forward(DirectCall::Context* context, bool centre, Handle* x,
-                                            Handle* gamma, Handle* beta, double epsilon) {
-  DirectCall call;
-  const NormInputs& inputs = centre ? kLayerNorm : kRmsNorm;
-  return call.Accepts(context, inputs, {x, gamma, beta}, epsilon) ? call.Forward() : nullptr;
-}
-
-// `gradients` gets dx, dgamma, and if `centre` dbeta.
-extern "C" bool normcheck_direct_backward(DirectCall::Context* context, bool centre, Handle* dy,
-                                          Handle* x, Handle* gamma, double epsilon,
-                                          Handle** gradients) {
-  DirectCall call;
-  const NormInputs& inputs = centre ? kLayerNormGrad : kRmsNormGrad;
-  return call.Accepts(context, inputs, {dy, x, gamma}, epsilon) && call.Backward(gradients);
+extern "C" PythonFunctions::Object* normcheck_direct_functions(void* python, void* bindings) {
+  return PythonFunctions::Make(python, bindings);
 }
 
 }  // namespace normcheck

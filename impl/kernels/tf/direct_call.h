@@ -1,6 +1,6 @@
 // The CPU norms over the last axis, straight from eager tensors' handles. TensorFlow's dispatch of
 // an op costs more than the kernel of a small input. Whatever is unusual or wrong is declined, and
-// left to the op. impl/_direct.py is the caller.
+// left to the op. impl/_direct.py calls it, through python_functions.h.
 #pragma once
 
 #include <array>
@@ -19,6 +19,8 @@ class DirectCall {
  public:
   using Context = tf::ImmediateExecutionContext;
   using Handle = tf::ImmediateExecutionTensorHandle;
+  // The op's outputs, which the caller owns. All are null if there is no memory.
+  using Outputs = std::array<Handle*, 3>;
 
   // `handles` are in the order of the op's inputs, and null for an absent parameter.
   bool Accepts(Context* context, const NormInputs& inputs, std::array<Handle*, 3> handles,
@@ -51,29 +53,28 @@ class DirectCall {
     return shapes.ok() && norm_.rows > 0 && CheckEpsilon(epsilon).ok();
   }
 
-  Handle* Forward() {
+  Outputs Forward() {
     tf::Tensor y = Allocate(attributes_.dtype, tensors_[0].shape());
-    if (!y.IsInitialized()) return nullptr;
+    if (!y.IsInitialized()) return {};
     cpu::NormForward(norm_, {Data(0), Data(1), Data(2), y.data()}, OnThreadPool<NormMode>(device_));
-    return HandleOf(y);
+    return {HandleOf(y)};
   }
 
-  bool Backward(Handle** gradients) {
+  Outputs Backward() {
     const auto bytes = static_cast<int64_t>(cpu::NormBackwardScratchBytes(norm_));
     tf::Tensor outputs[] = {Allocate(attributes_.dtype, tensors_[0].shape()),
                             Allocate(attributes_.param_dtype, parameter_shape_),
                             Allocate(attributes_.param_dtype, parameter_shape_),
                             Allocate(tf::DT_UINT8, {bytes})};
     for (const tf::Tensor& output : outputs) {
-      if (!output.IsInitialized()) return false;
+      if (!output.IsInitialized()) return {};
     }
     const auto& [dx, dgamma, dbeta, scratch] = outputs;
     cpu::NormBackward(norm_,
                       {Data(0), Data(1), Data(2), dx.data(), dgamma.data(),
                        norm_.centre ? dbeta.data() : nullptr},
                       scratch.data(), OnThreadPool<NormMode>(device_));
-    for (int k = 0; k < 2 + norm_.centre; ++k) gradients[k] = HandleOf(outputs[k]);
-    return true;
+    return {HandleOf(dx), HandleOf(dgamma), norm_.centre ? HandleOf(dbeta) : nullptr};
   }
 
  private:
