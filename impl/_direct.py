@@ -23,13 +23,13 @@ Gradients = list[tf.Tensor | None]
 class DirectNorms:
     def __init__(self, library: Path, ops: Any) -> None:
         """Raises AttributeError if this TensorFlow lacks one of the functions used."""
-        make = ctypes.PyDLL(str(library)).normcheck_direct_functions
-        make.restype, make.argtypes = ctypes.py_object, (ctypes.c_void_p, ctypes.c_void_p)
-        functions = make(ctypes.pythonapi._handle, ctypes.PyDLL(runtime.__file__)._handle)
-        if functions is None:
-            raise AttributeError("TensorFlow's bindings lack a function for eager tensors")
-        # They do not check the types of their arguments.
-        self._forward, self._backward = functions
+        kernels = ctypes.PyDLL(str(library))
+        bind, make = kernels.normcheck_direct_bind, kernels.normcheck_direct_functions
+        bind.restype, bind.argtypes = ctypes.c_bool, (ctypes.c_void_p, ctypes.c_void_p)
+        if not bind(ctypes.pythonapi._handle, ctypes.PyDLL(runtime.__file__)._handle):
+            raise AttributeError("Python or TensorFlow's bindings lack a native function")
+        make.restype = ctypes.py_object
+        self._forward, self._backward = make()  # They do not check the types of their arguments.
         self._watchers = runtime.TFE_Py_TapeSetPossibleGradientTypes
         self._is_on_tape = runtime.TFE_Py_TapeSetShouldRecordBackprop
         self._record = runtime.TFE_Py_TapeSetRecordOperation

@@ -215,7 +215,8 @@ def test_it_is_refused_where_the_bindings_lack_a_native_function(direct, monkeyp
 def test_no_reference_is_lost_or_left_over(direct):
     dy, x, gamma, beta = given = tensors()
     counts = [sys.getrefcount(tensor) for tensor in given]
-    nones = sys.getrefcount(None)
+    gc.collect()
+    nones = sys.getrefcount(None)  # It can change only before Python 3.12.
     for _ in range(2000):
         assert direct.norm(True, x, gamma, None, -1.0) is None
     assert abs(sys.getrefcount(None) - nones) < 1000

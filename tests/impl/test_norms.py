@@ -200,17 +200,28 @@ def test_an_output_that_is_streamed_into_the_pool_has_the_bits_of_a_small_one(dt
 @pytest.mark.parametrize("width", [5, 64, 121, 300])
 def test_a_row_keeps_its_bits_wherever_it_falls_in_the_pipeline(norm, dtype, width):
     dy, x, *parameters = inputs(norm, (35, width), (width,), FLOATS[dtype], FLOATS[dtype])
-    # Some rows need a second pass, between two that do not.
-    x = x + tf.cast(100 * (tf.range(35)[:, None] % 3 // 2), x.dtype)
+    # An offset makes LayerNorm measure a row again, and a huge value makes both norms do so.
+    kind = np.arange(35)[:, None] % 5
+    huge = 1 if dtype == "float16" else 1e12
+    x = x * tf.constant(np.where(kind == 4, huge, 1), dtype) + tf.constant(100 * (kind == 2), dtype)
     both = forward_and_backward(norm)
 
-    def rows(begin, end):
+    def bits(begin, end):
         y, (dx, *_) = both(dy[begin:end], x[begin:end], *parameters)
         return np.stack([y, dx], axis=1).tobytes()
 
-    alone = [rows(k, k + 1) for k in range(35)]
+    alone = [bits(k, k + 1) for k in range(35)]
     for count in range(2, 36):
-        assert rows(0, count) == b"".join(alone[:count]), count
+        assert bits(0, count) == b"".join(alone[:count]), count
+
+
+@pytest.mark.parametrize("width", [5, 64, 300])
+def test_every_row_of_the_pipeline_reaches_dbeta_once(width):
+    for rows in range(1, 41):
+        _, x, gamma, beta = inputs("layer_norm", (rows, width), (width,))
+        dy = tf.range(1.0, rows + 1)[:, None] * tf.ones(width)
+        _, (_, _, dbeta) = forward_and_backward("layer_norm")(dy, x, gamma, beta)
+        assert np.all(dbeta == rows * (rows + 1) / 2), rows
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -8,7 +8,7 @@ namespace normcheck::cpu {
 
 constexpr int64_t kMostNarrowWidth = 16 * kLanes<float>;
 
-// As Sum, but for each lane. A term meets at most 9 roundings.
+// As Sum, but for each lane. A term meets at most 10 roundings.
 template <int kSums, class Add>
 HWY_INLINE Runs<float, kSums> SumInLanes(int64_t width, Add add) {
   Runs<float, kSums> a, b;

@@ -60,8 +60,10 @@ REGISTER("NormcheckSummarize", ReduceOp<Cpu, true>);
 
 }  // namespace
 
-extern "C" PythonFunctions::Object* normcheck_direct_functions(void* python, void* bindings) {
-  return PythonFunctions::Make(python, bindings);
+extern "C" bool normcheck_direct_bind(void* python, void* bindings) {
+  return PythonFunctions::Bind(python, bindings);
 }
+
+extern "C" PythonFunctions::Object* normcheck_direct_functions() { return PythonFunctions::Make(); }
 
 }  // namespace normcheck

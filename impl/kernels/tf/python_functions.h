@@ -13,27 +13,26 @@ class PythonFunctions {
  public:
   struct Object;
 
-  // Takes dlopen's handles for Python and for TensorFlow's bindings. Returns the tuple
-  // (forward, backward), or None if those bindings lack a function.
-  static Object* Make(void* python, void* bindings) {
-    Find(python, "Py_BuildValue", build_);
-    Find(python, "_Py_NoneStruct", none_);
-    Find(python, "PyObject_IsTrue", is_true_);
-    Find(python, "PyFloat_AsDouble", as_double_);
-    Find(python, "PyCapsule_GetName", capsule_name_);
-    Find(python, "PyCapsule_GetPointer", capsule_pointer_);
-    Find(python, "PyEval_SaveThread", release_gil_);
-    Find(python, "PyEval_RestoreThread", take_gil_);
-    Object* (*function_of)(Definition*, Object* self, Object* module);
-    Find(python, "PyCFunction_NewEx", function_of);
-    // The mangled names hold the signatures, so a changed function is missing, not miscalled.
-    if (!Find(bindings, "_Z18EagerTensor_HandlePK7_object", handle_of_) ||
-        !Find(bindings, "_Z21EagerTensorFromHandleP16TFE_TensorHandleb", tensor_of_)) {
-      return build_("");
-    }
+  // Takes dlopen's handles for Python and for TensorFlow's bindings.
+  static bool Bind(void* python, void* bindings) {
+    return Find(python, "Py_BuildValue", build_) && Find(python, "_Py_NoneStruct", none_) &&
+           Find(python, "PyObject_IsTrue", is_true_) &&
+           Find(python, "PyFloat_AsDouble", as_double_) &&
+           Find(python, "PyCapsule_GetName", capsule_name_) &&
+           Find(python, "PyCapsule_GetPointer", capsule_pointer_) &&
+           Find(python, "PyEval_SaveThread", release_gil_) &&
+           Find(python, "PyEval_RestoreThread", take_gil_) &&
+           Find(python, "PyCFunction_NewEx", function_of_) &&
+           // A mangled name holds the signature, so a changed function is missing, not miscalled.
+           Find(bindings, "_Z18EagerTensor_HandlePK7_object", handle_of_) &&
+           Find(bindings, "_Z21EagerTensorFromHandleP16TFE_TensorHandleb", tensor_of_);
+  }
+
+  // The tuple (forward, backward), once Bind has succeeded.
+  static Object* Make() {
     static Definition forward{"forward", Call<false>}, backward{"backward", Call<true>};
-    return build_("NN", function_of(&forward, nullptr, nullptr),
-                  function_of(&backward, nullptr, nullptr));
+    return build_("NN", function_of_(&forward, nullptr, nullptr),
+                  function_of_(&backward, nullptr, nullptr));
   }
 
  private:
@@ -94,6 +93,7 @@ class PythonFunctions {
   static inline void* (*capsule_pointer_)(Object*, const char* name);
   static inline void* (*release_gil_)();
   static inline void (*take_gil_)(void* thread);
+  static inline Object* (*function_of_)(Definition*, Object* self, Object* module);
   static inline Handle* (*handle_of_)(const Object*);
   static inline Object* (*tensor_of_)(Handle*, bool is_packed);  // It takes over the handle.
 };
