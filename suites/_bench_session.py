@@ -9,6 +9,7 @@ from normcheck.reports._files import check_writable
 from normcheck.suites import _machine
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._expected_failures import notes_on
+from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
@@ -48,10 +49,16 @@ class BenchSession:
         self._contestants = {spec: contestant(spec) for spec in options.candidates}
         self._copier = contestant("sound:two-pass")  # Any candidate's process can time a copy.
         config.add_cleanup(self._close)
-        self._descriptions = {spec: c.start() for spec, c in self._contestants.items()}
         self._selected: dict[Workload, list[str]] = {}
         self._timings: dict[Workload, dict[str, Timing]] = {}
         self._rows: list[dict[str, Any]] = []
+        try:
+            self._descriptions = {spec: c.start() for spec, c in self._contestants.items()}
+        except (CandidateError, KeyboardInterrupt) as error:
+            problem = str(error) or "interrupted"
+            if options.out and not config.option.collectonly:
+                self._save(problem, [], [])  # An earlier report must not stand for this run.
+            raise CandidateError(problem) from None
 
     def _close(self) -> None:
         for contestant in (*self._contestants.values(), self._copier):
@@ -112,10 +119,6 @@ class BenchSession:
             terminalreporter.write_line(self.summary)
 
     def _publish(self, missing: int, exitstatus: int) -> int:
-        from normcheck.reports import _benchmarks, _folder  # pandas is slow to import.
-
-        options = self._options
-        assert options.out
         problem = f"{missing} cases were not run" if missing else ""
         if exitstatus == pytest.ExitCode.INTERRUPTED:
             problem = "interrupted"
@@ -125,13 +128,21 @@ class BenchSession:
             for workload in self._workloads
             if workload.op not in description.routes
         }
+        notes = [*absent, *notes_on(self._options.expected_failures, self._rows)]
+        return self._save(problem, self._comparison_failures(), notes)
+
+    def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:
+        from normcheck.reports import _benchmarks, _folder  # pandas is slow to import.
+
+        options = self._options
+        assert options.out
         record = _benchmarks.Bench.new(
             device=options.device,
             hardware=_machine.hardware(),
             candidates=options.candidates,
             problem=problem,
-            comparison_failures=self._comparison_failures(),
-            notes=[*absent, *notes_on(options.expected_failures, self._rows)],
+            comparison_failures=comparison_failures,
+            notes=notes,
             rows=self._rows,
         )
         self.summary = _folder.publish(record, options.out)

@@ -110,3 +110,12 @@ def test_gpu_timing_flushes_l2_before_and_waits_for_the_whole_device_inside():
     assert clock.time(lambda: calls.append("work")) == 0.25
     order = "cuMemsetD8_v2 cuCtxSynchronize cuEventRecord work cuCtxSynchronize cuEventRecord"
     assert [call for call in calls if call != "cuCtxSetCurrent"][:6] == order.split()
+
+
+def test_a_candidate_that_cannot_load_replaces_the_earlier_report(cli):
+    assert cli("bench", candidate("layer_norm = right"), *QUICK).code == 0
+    result = cli("bench", candidate("raise OSError('no such library')"), *QUICK)
+    assert result.code == 2
+    assert "no such library" in result.text
+    assert result.table("bench.csv").empty
+    assert "no such library" in Path("normcheck-report/summary.md").read_text()
