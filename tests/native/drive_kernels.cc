@@ -111,7 +111,7 @@ int main() {
   for (int64_t width = 1; width <= 70; ++width) shapes.push_back({1 + width % 11, width});
   int calls = 0;
   for (const DType dtype : {DType::kFloat32, DType::kBfloat16}) {
-    for (const int64_t width : {64, 800}) {  // Large enough to stream.
+    for (const int64_t width : {64, 768, 800}) {  // Large enough to stream.
       DriveNorm({true, dtype, dtype, 6400000 / width + 3, width, 1e-5}, true, true);
     }
   }
