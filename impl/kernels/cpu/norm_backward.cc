@@ -170,7 +170,7 @@ class Backward {
     const T *x = x_ + start, *dy = dy_ + start;
     T* dx = dx_ + start;
     const auto gamma = gamma_.From(begin);
-    const bool stream = stream_;
+    const bool stream = kStreams && stream_;
     const Normalise<kCentre, R> normalise(terms.normaliser);
     const auto mean_w = Splat(terms.mean_w), mean_wh = Splat(terms.mean_wh);
     const auto r0 = Splat(terms.r[0]), r1 = Splat(terms.r[1]);

@@ -7,13 +7,6 @@
 namespace normcheck::cpu {
 namespace {
 
-#if defined(__AVX512F__) && !defined(__AVX512VBMI__)
-// These are the Skylake family's servers, where forward is faster if it prefetches y.
-constexpr bool kStreams = false;
-#else
-constexpr bool kStreams = true;
-#endif
-
 template <bool kCentre, class T>
 struct FirstPass {
   using R = Real<T>;
@@ -52,7 +45,7 @@ class Forward {
         gamma_(Parameter<P>::OrOnes(buffers.gamma)),
         beta_(Parameter<P>::OrZeros(buffers.beta)),
         y_(static_cast<T*>(buffers.y)),
-        stream_(kStreams && y_ != x_ && ShouldStream(y_, norm.rows, width_)),
+        stream_(y_ != x_ && ShouldStream(y_, norm.rows, width_)),
         pipeline_(norm, {x_}) {}
 
   void Rows(int64_t begin, int64_t end) const {

@@ -74,6 +74,13 @@ HWY_INLINE Vector<Real<T>> Load(const T* from, Extent extent) {
   }
 }
 
+#if defined(__AVX512F__) && !defined(__AVX512VBMI__)
+// These are the Skylake family's servers, where it is as fast or faster to prefetch the output.
+constexpr bool kStreams = false;
+#else
+constexpr bool kStreams = HWY_ARCH_X86;
+#endif
+
 // Whether an output is best written past the cache, which spares reading it first. It must be too
 // large to stay in cache anyway, and its rows must start on whole vectors.
 template <class T>
@@ -81,7 +88,7 @@ bool ShouldStream(const T* output, int64_t rows, int64_t width) {
   constexpr int64_t kLeastBytes = 12 << 20;
   constexpr int64_t kAlignment = std::max<int64_t>(64, kLanes<Real<T>> * 2 * sizeof(T));
   const int64_t row_bytes = width * sizeof(T);
-  return HWY_ARCH_X86 && rows * row_bytes >= kLeastBytes && row_bytes % kAlignment == 0 &&
+  return kStreams && rows * row_bytes >= kLeastBytes && row_bytes % kAlignment == 0 &&
          reinterpret_cast<uintptr_t>(output) % 64 == 0;
 }
 
