@@ -216,9 +216,11 @@ def test_a_row_keeps_its_bits_wherever_it_falls_in_the_pipeline(norm, dtype, wid
 
 
 @pytest.mark.parametrize("width", [5, 64, 300])
-def test_every_row_of_the_pipeline_reaches_dbeta_once(width):
+@pytest.mark.parametrize("every_third_row", [1, 1e12])
+def test_every_row_of_the_pipeline_reaches_dbeta_once(width, every_third_row):
     for rows in range(1, 41):
         _, x, gamma, beta = inputs("layer_norm", (rows, width), (width,))
+        x *= np.where(np.arange(rows)[:, None] % 3, 1, every_third_row)
         dy = tf.range(1.0, rows + 1)[:, None] * tf.ones(width)
         _, (_, _, dbeta) = forward_and_backward("layer_norm")(dy, x, gamma, beta)
         assert np.all(dbeta == rows * (rows + 1) / 2), rows

@@ -12,6 +12,9 @@ struct RowTerms {
   R mean_w;
   R mean_wh;
   R r[2];  // Two factors, since r alone can leave the range of R while dx does not.
+
+  // If not, r[1] is 1 too.
+  HWY_INLINE bool IsScaled() const { return normaliser.IsScaled(); }
 };
 
 template <bool kCentre, class T, class P>

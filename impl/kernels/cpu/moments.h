@@ -27,8 +27,8 @@ struct Moments {
   Wide<R> epsilon;   // In the units of d^2.
 };
 
-// Turns vectors of x into vectors of d.
-template <bool kCentre, class R>
+// Turns vectors of x into vectors of d. Without kScaled, the frame's scale must be 1.
+template <bool kCentre, class R, bool kScaled = true>
 class Deviation {
  public:
   HWY_INLINE explicit Deviation(Frame<R> frame)
@@ -36,9 +36,10 @@ class Deviation {
 
   template <class Extent>
   HWY_INLINE Vector<R> operator()(Vector<R> x, Extent extent) const {
-    if constexpr (!kCentre) return hn::Mul(x, scale_);
+    if constexpr (!kCentre) return kScaled ? hn::Mul(x, scale_) : x;
+    const auto d = kScaled ? hn::MulSub(x, scale_, shift_) : hn::Sub(x, shift_);
     // Padding lanes hold -shift after centring; unmasked, each would add shift^2 to the variance.
-    return WithPadding(hn::MulSub(x, scale_, shift_), Splat(R(0)), extent);
+    return WithPadding(d, Splat(R(0)), extent);
   }
 
  private:

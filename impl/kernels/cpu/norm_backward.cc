@@ -78,7 +78,8 @@ class Backward {
       std::uninitialized_default_construct_n(totals, vectors);
       std::uninitialized_default_construct_n(runs, vectors);
       const int64_t begin = block * plan.block_rows;
-      Block({runs, totals, begin, std::min(rows_, begin + plan.block_rows), width_});
+      const Sink sink{runs, totals, begin, std::min(rows_, begin + plan.block_rows), width_};
+      WithStreaming(stream_, [&](auto stream) { Block<stream>(sink); });
     });
     const int64_t task_columns = RoundUp(CeilDiv(kTaskElements, plan.blocks), lanes);
     run(CeilDiv(width_, task_columns), [&](int64_t task) {
@@ -106,9 +107,11 @@ class Backward {
         RoundUp(std::max(CeilDiv(kTaskElements, rows_), width_ / 64), kStripColumns);
     run(CeilDiv(width_, task_columns), [&](int64_t task) {
       const int64_t end = std::min(width_, (task + 1) * task_columns);
-      for (int64_t begin = task * task_columns; begin < end; begin += kStripColumns) {
-        Strip(begin, std::min(end, begin + kStripColumns), terms);
-      }
+      WithStreaming(stream_, [&](auto stream) {
+        for (int64_t begin = task * task_columns; begin < end; begin += kStripColumns) {
+          Strip<stream>(begin, std::min(end, begin + kStripColumns), terms);
+        }
+      });
     });
   }
 
@@ -133,16 +136,17 @@ class Backward {
     }
   };
 
+  template <bool kStream>
   void Block(const Sink& sink) const {
     pipeline_.Run(
         sink.begin, sink.end,
-        [&](int64_t row, const RowTerms<R>& terms) NORMCHECK_INLINE_LAMBDA {
-          return WriterOf(row, 0, terms, sink.runs, kAheadBytes);
+        [&](int64_t row, const RowTerms<R>& terms, auto scaled) NORMCHECK_INLINE_LAMBDA {
+          return WriterOf<kStream, scaled>(row, 0, terms, sink.runs, kAheadBytes);
         },
         [&](int64_t row) NORMCHECK_INLINE_LAMBDA { sink.After(row); });
-    if (stream_) hwy::FlushStream();
   }
 
+  template <bool kStream>
   void Strip(int64_t begin, int64_t end, const RowTerms<R>* terms) const {
     Columns<R> runs[kStripColumns / lanes];
     ColumnTotals<R> totals[kStripColumns / lanes];
@@ -150,7 +154,7 @@ class Backward {
     const int64_t ahead = width_ * sizeof(T);
     for (int64_t row = 0; row < rows_; ++row) {
       const T *x = x_ + row * width_ + begin, *dy = dy_ + row * width_ + begin;
-      const auto write = WriterOf(row, begin, terms[row], runs, ahead);
+      const auto write = WriterOf<kStream, true>(row, begin, terms[row], runs, ahead);
       ForEachVector<R>(0, end - begin, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
         KeepAhead(x, i, ahead, extent);
         KeepAhead(dy, i, ahead, extent);
@@ -158,29 +162,29 @@ class Backward {
       });
       sink.After(row);
     }
-    if (stream_) hwy::FlushStream();
     WriteParameters(begin, end, totals);
   }
 
   // A function that writes a vector of a row's dx and adds it to `runs`. Its index and the runs
   // count from the column `begin`. It prefetches so many bytes `ahead` in dx.
+  template <bool kStream, bool kScaled>
   HWY_INLINE auto WriterOf(int64_t row, int64_t begin, const RowTerms<R>& terms, Columns<R>* runs,
                            int64_t ahead) const {
     const int64_t start = row * width_ + begin;
     const T *x = x_ + start, *dy = dy_ + start;
     T* dx = dx_ + start;
     const auto gamma = gamma_.From(begin);
-    const bool stream = kStreams && stream_;
-    const Normalise<kCentre, R> normalise(terms.normaliser);
+    const Normalise<kCentre, R, kScaled> normalise(terms.normaliser);
     const auto mean_w = Splat(terms.mean_w), mean_wh = Splat(terms.mean_wh);
     const auto r0 = Splat(terms.r[0]), r1 = Splat(terms.r[1]);
     return [=](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-      if (!stream) KeepAhead(dx, i, ahead, extent);
+      if constexpr (!kStream) KeepAhead(dx, i, ahead, extent);
       const auto h = normalise(Load(x + i, extent));
       const auto g = Load(dy + i, extent);
       auto w = hn::Mul(g, Load(gamma.At(i, extent), extent));
       if constexpr (kCentre) w = hn::Sub(w, mean_w);
-      Store(hn::Mul(hn::Mul(hn::NegMulAdd(h, mean_wh, w), r0), r1), dx + i, extent, stream);
+      const auto unscaled = hn::Mul(hn::NegMulAdd(h, mean_wh, w), r0);
+      Store(kScaled ? hn::Mul(unscaled, r1) : unscaled, dx + i, extent, kStream);
       // runs[i / lanes], but the compiler cannot know that the division is exact.
       auto& run = *reinterpret_cast<Columns<R>*>(reinterpret_cast<R*>(runs) + 2 * i);
       run.dgamma = hn::MulAdd(g, h, run.dgamma);

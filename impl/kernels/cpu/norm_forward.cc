@@ -49,35 +49,38 @@ class Forward {
         pipeline_(norm, {x_}) {}
 
   void Rows(int64_t begin, int64_t end) const {
-    const auto writer_of = [&](int64_t row, const Normaliser<R>& terms) NORMCHECK_INLINE_LAMBDA {
-      return WriterOf(row, terms);
-    };
-    pipeline_.Run(begin, end, writer_of, [](int64_t) {});
-    if (stream_) hwy::FlushStream();
+    WithStreaming(stream_, [&](auto stream) {
+      pipeline_.Run(
+          begin, end,
+          [&](int64_t row, const Normaliser<R>& terms, auto scaled) NORMCHECK_INLINE_LAMBDA {
+            return WriterOf<decltype(stream)::value, scaled>(row, terms);
+          },
+          [](int64_t) {});
+    });
   }
 
  private:
   // A function that writes a vector of a row's y.
+  template <bool kStream, bool kScaled>
   HWY_INLINE auto WriterOf(int64_t row, const Normaliser<R>& normaliser) const {
     const T* x = x_ + row * width_;
     T* y = y_ + row * width_;
     const auto gamma = gamma_, beta = beta_;
-    const bool stream = kStreams && stream_;
-    const Normalise<kCentre, R> normalise(normaliser);
+    const Normalise<kCentre, R, kScaled> normalise(normaliser);
     const auto y_of = [=](auto v, auto g, auto b) NORMCHECK_INLINE_LAMBDA {
       return kCentre ? hn::MulAdd(normalise(v), g, b) : hn::Mul(normalise(v), g);
     };
     return [=](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
       using Extent = decltype(extent);
       constexpr bool kInPairs = std::is_same_v<P, hwy::bfloat16_t>;
-      if (!stream) KeepAhead(y, i, kAheadBytes, extent);
+      if constexpr (!kStream) KeepAhead(y, i, kAheadBytes, extent);
       const P *g = gamma.At(i, extent), *b = beta.At(i, extent);
       if constexpr (kInPairs && std::is_same_v<Extent, FirstOfPair>) {
         const auto v = BfloatPair::Load(x + i), gs = BfloatPair::Load(g), bs = BfloatPair::Load(b);
         const BfloatPair pair{y_of(v.even, gs.even, bs.even), y_of(v.odd, gs.odd, bs.odd)};
-        pair.Store(y + i, stream);
+        pair.Store(y + i, kStream);
       } else if constexpr (!kInPairs || !std::is_same_v<Extent, SecondOfPair>) {
-        Store(y_of(Load(x + i, extent), Load(g, extent), Load(b, extent)), y + i, extent, stream);
+        Store(y_of(Load(x + i, extent), Load(g, extent), Load(b, extent)), y + i, extent, kStream);
       }
     };
   }

@@ -12,6 +12,8 @@ struct Normaliser {
   R slope;
   R intercept;
 
+  HWY_INLINE bool IsScaled() const { return frame.scale != 1; }
+
   static HWY_INLINE Wide<R> Slope(const Moments<R>& moments) {
     // A huge constant row has d = 0, and its scale can shrink epsilon until the slope overflows.
     if (HWY_UNLIKELY(IsFlat(moments))) return 0;
@@ -27,7 +29,7 @@ struct Normaliser {
   }
 };
 
-template <bool kCentre, class R>
+template <bool kCentre, class R, bool kScaled>
 class Normalise {
  public:
   HWY_INLINE explicit Normalise(const Normaliser<R>& row)
@@ -40,7 +42,7 @@ class Normalise {
   }
 
  private:
-  Deviation<kCentre, R> deviation_;
+  Deviation<kCentre, R, kScaled> deviation_;
   Vector<R> slope_, intercept_;
 };
 

@@ -39,17 +39,19 @@ class Pipeline {
     return Settle(row, SumsOf(row, {1, first_shift}), first_shift);
   }
 
-  // Takes rows [begin, end). writer_of(row, terms) gives a function of an index and an extent,
-  // which writes a vector. written(row) follows each row, in order.
+  // Takes rows [begin, end). writer_of(row, terms, scaled) gives a function of an index and an
+  // extent, which writes a vector. written(row) follows each row, in order. The few rows whose
+  // terms are scaled are written apart, which spares the main loop two of AVX2's 16 registers.
   template <class WriterOf, class Written>
   HWY_INLINE void Run(int64_t begin, int64_t end, WriterOf writer_of, Written written) const {
     const auto write = [&](int64_t row, const Terms& terms) __attribute__((noinline)) {
-      ForEachVector<R>(0, width_, writer_of(row, terms));
+      ForEachVector<R>(0, width_, writer_of(row, terms, std::true_type()));
       written(row);
     };
     // The body of a Sum over `row` that also writes the row `due`.
     const auto both = [&](int64_t row, int64_t due, const Terms& terms) NORMCHECK_INLINE_LAMBDA {
-      return [add = pass_.AdderOf(row * width_, AsIs()), write = writer_of(due, terms)](
+      return [add = pass_.AdderOf(row * width_, AsIs()),
+              write = writer_of(due, terms, std::false_type())](
                  int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
         add(i, extent, runs);
         write(i, extent);
@@ -60,6 +62,11 @@ class Pipeline {
     }
     Terms terms = Measure(begin);
     for (int64_t row = begin + 1; row < end; ++row) {
+      if (HWY_UNLIKELY(terms.IsScaled())) {
+        write(row - 1, terms);
+        terms = Measure(row);
+        continue;
+      }
       const Sums sums = Sum<R, kSums>(width_, both(row, row - 1, terms));
       written(row - 1);
       terms = Settle(row, sums, 0);
@@ -80,7 +87,10 @@ class Pipeline {
       const int64_t count = std::min(kRows, end - first);
       const Group group(count, share, epsilon_, [&](int64_t k) NORMCHECK_INLINE_LAMBDA {
         const int64_t row = first + k;
-        if (first == begin) return SumInLanes<kSums>(width_, pass_.AdderOf(row * width_, AsIs()));
+        if (HWY_UNLIKELY(first == begin || terms[k].IsScaled())) {
+          if (first > begin) write(row - kRows, terms[k]);
+          return SumInLanes<kSums>(width_, pass_.AdderOf(row * width_, AsIs()));
+        }
         const auto sums = SumInLanes<kSums>(width_, both(row, row - kRows, terms[k]));
         written(row - kRows);
         return sums;

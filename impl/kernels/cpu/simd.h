@@ -92,7 +92,18 @@ bool ShouldStream(const T* output, int64_t rows, int64_t width) {
          reinterpret_cast<uintptr_t>(output) % 64 == 0;
 }
 
-// After streaming, call hwy::FlushStream() before another thread may read the values.
+// Calls body(stream) with the flag as a constant, which keeps a branch out of the inner loops.
+template <class Body>
+HWY_INLINE void WithStreaming(bool stream, Body body) {
+  if constexpr (kStreams) {
+    if (stream) {
+      body(std::true_type());
+      return hwy::FlushStream();  // Until then, another thread may not see the values.
+    }
+  }
+  body(std::false_type());
+}
+
 template <class D>
 HWY_INLINE void StoreRaw(hn::Vec<D> v, D d, hn::TFromD<D>* to, Whole, bool stream) {
   const hn::RebindToUnsigned<D> bits;
