@@ -29,8 +29,8 @@ struct GradientPass {
   HWY_INLINE auto AdderOf(int64_t start, D deviation) const {
     return [x = x + start, dy = dy + start, gamma = gamma, deviation](
                int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
-      KeepAhead(x, i, kAheadBytes, extent);
-      KeepAhead(dy, i, kAheadBytes, extent);
+      FetchInput(x, i, extent);
+      FetchInput(dy, i, extent);
       const auto d = deviation(Load(x + i, extent), extent);
       const auto w = hn::Mul(Load(dy + i, extent), Load(gamma.At(i, extent), extent));
       AddDeviations<kCentre>(d, runs);

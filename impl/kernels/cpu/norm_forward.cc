@@ -16,7 +16,7 @@ struct FirstPass {
   template <class D>
   HWY_INLINE auto AdderOf(int64_t start, D deviation) const {
     return [x = x + start, deviation](int64_t i, auto extent, auto& runs) NORMCHECK_INLINE_LAMBDA {
-      KeepAhead(x, i, kAheadBytes, extent);
+      FetchInput(x, i, extent);
       AddDeviations<kCentre>(deviation(Load(x + i, extent), extent), runs);
     };
   }

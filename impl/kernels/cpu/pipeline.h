@@ -14,8 +14,18 @@ namespace normcheck::cpu {
 // Work of about this many elements is worth waking a thread for.
 constexpr int64_t kTaskElements = 1 << 15;
 
-// How far a loop prefetches: enough to cover the latency of memory, and little enough for L1.
+// How far a loop prefetches into L1: enough for the latency of memory, and little enough to fit.
 constexpr int64_t kAheadBytes = 1536;
+
+// Fetches an input in two steps: far ahead into L2, then into L1. A line that comes from memory
+// straight into L1 holds one of its few miss buffers for long, and a wide row needs those buffers
+// for gamma and for the row before, which come from L2.
+template <class T, class Extent>
+HWY_INLINE void FetchInput(const T* row, int64_t i, Extent extent) {
+  constexpr int64_t kFarAheadBytes = 8192;
+  KeepAhead<1, 2>(row, i, kFarAheadBytes, extent);
+  KeepAhead(row, i, kAheadBytes, extent);
+}
 
 // A `Pass` says what is measured of a row of its `x`:
 //   kSums, Terms               how many sums it takes, and what it makes of them
