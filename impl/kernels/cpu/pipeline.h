@@ -19,11 +19,11 @@ constexpr int64_t kAheadBytes = 1536;
 
 // Fetches an input in two steps: far ahead into L2, then into L1. A line that comes from memory
 // straight into L1 holds one of its few miss buffers for long, and a wide row needs those buffers
-// for gamma and for the row before, which come from L2.
+// for gamma and for the row before, which come from L2. Skylake is faster with one step.
 template <class T, class Extent>
 HWY_INLINE void FetchInput(const T* row, int64_t i, Extent extent) {
   constexpr int64_t kFarAheadBytes = 8192;
-  KeepAhead<1, 2>(row, i, kFarAheadBytes, extent);
+  if constexpr (!kIsSkylakeServer) KeepAhead<1, 2>(row, i, kFarAheadBytes, extent);
   KeepAhead(row, i, kAheadBytes, extent);
 }
 

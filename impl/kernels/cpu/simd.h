@@ -75,11 +75,13 @@ HWY_INLINE Vector<Real<T>> Load(const T* from, Extent extent) {
 }
 
 #if defined(__AVX512F__) && !defined(__AVX512VBMI__)
-// These are the Skylake family's servers, where it is as fast or faster to prefetch the output.
-constexpr bool kStreams = false;
+constexpr bool kIsSkylakeServer = true;
 #else
-constexpr bool kStreams = HWY_ARCH_X86;
+constexpr bool kIsSkylakeServer = false;
 #endif
+
+// On Skylake it is as fast or faster to prefetch the output.
+constexpr bool kStreams = HWY_ARCH_X86 && !kIsSkylakeServer;
 
 // Whether an output is best written past the cache, which spares reading it first. It must be too
 // large to stay in cache anyway, and its rows must start on whole vectors.
