@@ -1,5 +1,6 @@
 """Compiles source files in parallel and links them, keeping every product in the cache."""
 
+import contextlib
 import os
 import re
 import sys
@@ -78,7 +79,7 @@ class Recipe:
                 pool.shutdown(cancel_futures=True)
             product = work / f"{self.stem}.so"
             link = [*self.compiler.command, *self.compiler.flags, "-shared", "-o", str(product)]
-            run([*link, *map(str, objects), *self.link_flags])
+            _link([*link, *map(str, objects), *self.link_flags])
             _say(f"built in {time.monotonic() - start:.0f} s")
             return cache.publish(product, self._name)
 
@@ -95,6 +96,15 @@ def _compile(unit: Unit, cache: Cache, work: Path) -> Path:
     product = work / f"{unit.name}.o"
     run([*unit.command, f"-I{unit.root}", "-c", str(unit.source), "-o", str(product)])
     return cache.publish(product, unit.name)
+
+
+def _link(command: list[str]) -> None:
+    # GNU ld takes eight times as long as gold to read the symbols of TensorFlow's libraries.
+    if not any(word.startswith(("-fuse-ld=", "--ld-path=")) for word in command):
+        with contextlib.suppress(BuildError):  # Not every system has gold.
+            run([*command, "-fuse-ld=gold"])
+            return
+    run(command)
 
 
 def _say(message: str) -> None:

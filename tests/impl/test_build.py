@@ -71,6 +71,28 @@ def test_other_cpu_features_get_another_library(log, monkeypatch):
     assert Build().library() != before
 
 
+def linkers(lines):
+    links = [line.split() for line in lines if "-shared" in line]
+    return [[word for word in link if word.startswith("-fuse-ld=")] for link in links]
+
+
+def test_gold_links_if_it_can_and_the_default_linker_if_not(log, tmp_path, monkeypatch):
+    Build().library()
+    assert linkers(log()) == [["-fuse-ld=gold"]]
+    no_gold = 'case "$*" in *-fuse-ld=gold*) exit 1;; esac\nwhile'
+    (tmp_path / "cxx").write_text(COMPILER.replace("while", no_gold, 1))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "other"))
+    assert Build().library().read_text() == "whole\n"
+    assert linkers(log()) == [["-fuse-ld=gold"], []]
+
+
+@pytest.mark.parametrize("variable", ["CXX", "NORMCHECK_CXXFLAGS"])
+def test_a_linker_that_the_user_names_is_the_only_one(log, monkeypatch, variable):
+    monkeypatch.setenv(variable, os.environ.get(variable, "") + " -fuse-ld=bfd")
+    Build().library()
+    assert linkers(log()) == [["-fuse-ld=bfd"]]
+
+
 def test_a_build_that_is_killed_half_way_leaves_nothing_that_is_used(log, tmp_path):
     (tmp_path / "hold").touch()
     command = [sys.executable, "-c", "from normcheck import impl; impl.load()"]
