@@ -41,6 +41,12 @@ class Call:
     def but(self, **changes: Any) -> Call:
         return replace(self, **changes)
 
+    def reduced_by(self, reduction: str) -> Call:
+        """Shares this call's gold, which is kept under the name of each reduction."""
+        call = self.but(reduction=reduction)
+        object.__setattr__(call, "_memos", self._memos)
+        return call
+
     @property
     def arrays(self) -> dict[str, Array]:
         return {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}

@@ -70,6 +70,8 @@ class Workload:
 
 @functools.lru_cache(maxsize=64)
 def _call(op: str, reduction: str, dtype: str, shape: Shape, draw: int) -> Call:
+    if reduction not in ("", "prod", ALL_REDUCTIONS):
+        return _call(op, ALL_REDUCTIONS, dtype, shape, draw).reduced_by(reduction)
     rows, width = shape
     least = min(rows, max(2, -(-_BLOCK_ELEMENTS // width)))
     block = next(count for count in range(least, rows + 1) if rows % count == 0)

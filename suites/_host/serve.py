@@ -1,13 +1,15 @@
 """The child's main loop: load the candidate, then answer requests until the parent hangs up."""
 
+import contextlib
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +51,8 @@ def serve(descriptor: int, load: Callable[..., tuple[Candidate, Answer]]) -> Non
 def _serve(wire: Wire, load: Callable[..., tuple[Candidate, Answer]]) -> None:
     greeting = wire.receive()
     try:
-        candidate, answer = load(**greeting)
+        with _rare_collections():
+            candidate, answer = load(**greeting)
     except CandidateError as error:
         return wire.send({"error": str(error), "traceback": ""})
     except Exception as error:
@@ -62,6 +65,19 @@ def _serve(wire: Wire, load: Callable[..., tuple[Candidate, Answer]]) -> None:
         except Exception as error:
             reply = _described(error)
         wire.send(reply)
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Importing TensorFlow otherwise spends a quarter of its time looking for garbage."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    rare = gc.get_threshold()
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == rare:  # Else the candidate has made its own choice.
+            gc.set_threshold(*usual)
 
 
 def _description(candidate: Candidate) -> dict[str, Any]:
