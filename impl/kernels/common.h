@@ -20,6 +20,11 @@ struct Norm {
   double epsilon;
 };
 
+// The inputs of either pass. Those that it lacks are null.
+struct NormReads {
+  const void *x, *dy, *gamma, *beta;
+};
+
 // gamma and beta may be null; for RMSNorm beta always is. y may be the same memory as x.
 struct ForwardBuffers {
   const void* x;

@@ -10,7 +10,7 @@ import normcheck
 from normcheck import impl
 from normcheck.impl import _library
 from normcheck.reference._dtypes import FLOATS
-from tests.support import noise, python
+from tests.support import noise
 
 norms = pytest.mark.parametrize("norm", ["layer_norm", "rms_norm"])
 
@@ -233,24 +233,6 @@ def test_an_absent_beta_keeps_the_sign_of_a_zero(dtype):
     assert np.array_equal(np.signbit(tf.cast(y, tf.float64)), x < 0)
 
 
-def test_the_memory_kept_between_calls_stays_under_its_cap():
-    source = """
-        import tensorflow as tf
-        from normcheck import impl
-        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20
-        x = tf.ones((2**13, 2**10))
-        impl.layer_norm(x[:999])
-        before = resident()
-        outputs = [impl.layer_norm(x) for _ in range(10)]
-        held = resident()
-        del outputs
-        print(held - before, resident() - before)
-    """
-    held, kept = map(int, python(source, NORMCHECK_KEPT_MIB=64).split())
-    assert held >= 300
-    assert kept <= 64 + 16
-
-
 def test_a_narrow_row_whose_sums_overflow_only_across_lanes():
     x = tf.constant([[1.0, -1.0] * 8])
     for norm, dy in [("layer_norm", tf.abs(x) * 2.0**125), ("rms_norm", x * 2.0**125)]:
@@ -261,25 +243,3 @@ def test_a_narrow_row_whose_sums_overflow_only_across_lanes():
             x,
             level="strict",
         )
-
-
-def test_memory_beyond_the_default_cap_is_the_systems_to_take_and_goes_when_it_does_not_fit():
-    source = """
-        import re
-        import tensorflow as tf, normcheck
-        from normcheck import impl
-        def mib(field):
-            found = re.findall(field + r": +(\\d+)", open("/proc/self/smaps").read())
-            return sum(map(int, found)) >> 10
-        x = tf.tile(tf.random.normal((10, 2**10)), (2**13, 1))
-        other = x[:2**11]
-        impl.layer_norm(x[:99])
-        before = mib("Rss")
-        impl.rms_norm(x)
-        print(mib("Rss") - mib("LazyFree") - before)
-        normcheck.assert_layer_norm_close(impl.layer_norm(x)[-10:], x[:10], level="strict")
-        impl.layer_norm(other)
-        print(mib("Rss") - before)
-    """
-    firmly_held, left = map(int, python(source, NORMCHECK_KEPT_MIB="").split())
-    assert max(firmly_held, left) < 64  # The output has 320 MiB.

@@ -21,6 +21,11 @@ size_t NormBackwardScratchBytes(const Norm& norm);
 void NormBackward(const Norm& norm, const BackwardBuffers& buffers, void* scratch,
                   const RunTasks& run);
 
+// Where y or dx is written fastest: a multiple of kLineBytes, below kAliasBytes, from the start
+// of a page. No result depends on it.
+constexpr size_t kLineBytes = 64, kAliasBytes = 4096;
+size_t OutputOffset(const Norm& norm, const NormReads& reads);
+
 // Fills in the `wanted` value, or with kAllReductions every value and both counts.
 Summary Reduce(const void* x, DType dtype, int64_t count, bool abs, Reduction wanted,
                const RunTasks& run);

@@ -10,7 +10,7 @@ namespace normcheck {
 namespace {
 
 struct Cpu {
-  static tf::Allocator* AllocatorFor(size_t bytes) { return OutputPool::For(bytes); }
+  static constexpr auto AllocatorFor = OutputPool::For;
 
   static absl::Status Forward(tf::OpKernelContext* context, const Norm& norm,
                               const ForwardBuffers& buffers) {

@@ -54,7 +54,8 @@ class DirectCall {
   }
 
   Outputs Forward() {
-    tf::Tensor y = Allocate(attributes_.dtype, tensors_[0].shape());
+    const NormReads reads{Data(0), nullptr, Data(1), Data(2)};
+    tf::Tensor y = Allocate(attributes_.dtype, tensors_[0].shape(), &reads);
     if (!y.IsInitialized()) return {};
     cpu::NormForward(norm_, {Data(0), Data(1), Data(2), y.data()}, OnThreadPool<NormMode>(device_));
     return {HandleOf(y)};
@@ -62,7 +63,8 @@ class DirectCall {
 
   Outputs Backward() {
     const auto bytes = static_cast<int64_t>(cpu::NormBackwardScratchBytes(norm_));
-    tf::Tensor outputs[] = {Allocate(attributes_.dtype, tensors_[0].shape()),
+    const NormReads reads{Data(1), Data(0), Data(2), nullptr};
+    tf::Tensor outputs[] = {Allocate(attributes_.dtype, tensors_[0].shape(), &reads),
                             Allocate(attributes_.param_dtype, parameter_shape_),
                             Allocate(attributes_.param_dtype, parameter_shape_),
                             Allocate(tf::DT_UINT8, {bytes})};
@@ -94,8 +96,10 @@ class DirectCall {
   // Null for an absent parameter, whose tensor is empty.
   const void* Data(int k) const { return tensors_[k].data(); }
 
-  tf::Tensor Allocate(tf::DataType dtype, const tf::TensorShape& shape) const {
-    tf::Allocator* const pool = OutputPool::For(shape.num_elements() * tf::DataTypeSize(dtype));
+  tf::Tensor Allocate(tf::DataType dtype, const tf::TensorShape& shape,
+                      const NormReads* reads = nullptr) const {
+    const size_t bytes = shape.num_elements() * tf::DataTypeSize(dtype);
+    tf::Allocator* const pool = OutputPool::For(bytes, norm_, reads);
     return tf::Tensor(pool ? pool : device_->GetAllocator({}), dtype, shape);
   }
 

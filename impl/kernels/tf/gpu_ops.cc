@@ -28,7 +28,7 @@ absl::Status OnStream(tf::OpKernelContext* context, Launch launch) {
 }
 
 struct Gpu {
-  static tf::Allocator* AllocatorFor(size_t) { return nullptr; }
+  static tf::Allocator* AllocatorFor(size_t, const Norm&, const NormReads*) { return nullptr; }
 
   static absl::Status Forward(tf::OpKernelContext* context, const Norm& norm,
                               const ForwardBuffers& buffers) {

@@ -4,32 +4,46 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <list>
 #include <mutex>
 #include <unordered_map>
 
-#include "common.h"
+#include "cpu/kernels.h"
 #include "tensorflow/core/framework/allocator.h"
 
 namespace normcheck {
 
-class OutputPool final : public tensorflow::Allocator {
+class OutputPool {
  public:
-  static constexpr size_t kHugePage = 2 << 20;
-
-  // Null for a size that malloc serves as well.
-  static OutputPool* For(size_t bytes) {
+  // Null for a size that malloc serves as well. With `reads`, the memory is for that pass's y or dx.
+  static tensorflow::Allocator* For(size_t bytes, const Norm& norm, const NormReads* reads) {
+    if (bytes < 2 * kHugePage) return nullptr;
     static auto* const pool = new OutputPool;  // Never destroyed: a tensor can outlive any static.
-    return bytes >= 2 * kHugePage ? pool : nullptr;
+    return &pool->by_offset_[reads ? cpu::OutputOffset(norm, *reads) / cpu::kLineBytes : 0];
   }
 
-  std::string Name() override { return "normcheck"; }
+ private:
+  static constexpr size_t kHugePage = 2 << 20;
 
-  // Page-aligned, whatever is asked. Null if there is no memory. A byte that has not been written
-  // since may change at any time.
-  void* AllocateRaw(size_t, size_t bytes) override {
+  // Gives memory that starts `offset` bytes into a block, whatever alignment is asked.
+  struct AtOffset final : tensorflow::Allocator {
+    std::string Name() override { return "normcheck"; }
+    void* AllocateRaw(size_t, size_t bytes) override {
+      char* const block = static_cast<char*>(pool->Allocate(bytes));
+      return block ? block + offset : nullptr;
+    }
+    void DeallocateRaw(void* memory) override { pool->Free(static_cast<char*>(memory) - offset); }
+
+    OutputPool* pool;
+    size_t offset;
+  };
+
+  // Null if there is no memory. A byte that has not been written since may change at any time.
+  void* Allocate(size_t bytes) {
     bytes = RoundUp(bytes, kHugePage);
     const std::lock_guard<std::mutex> lock(mutex_);
     for (Shelf* shelf : {&kept_, &lent_}) {
@@ -45,14 +59,13 @@ class OutputPool final : public tensorflow::Allocator {
     return fresh;
   }
 
-  void DeallocateRaw(void* block) override {
+  void Free(void* block) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (sizes_.at(block) > kept_.cap) return Lend(block);
     Put(kept_, block);
     while (kept_.bytes > kept_.cap) Lend(TakeOldest(kept_));
   }
 
- private:
   struct Shelf {
     size_t cap;
     size_t bytes = 0;
@@ -60,13 +73,21 @@ class OutputPool final : public tensorflow::Allocator {
   };
 
   OutputPool() {
+    for (size_t k = 0; k < by_offset_.size(); ++k) {
+      by_offset_[k].pool = this;
+      by_offset_[k].offset = k * cpu::kLineBytes;
+    }
     if (const char* const given = std::getenv("NORMCHECK_KEPT_MIB"); given && *given) {
       kept_.cap = std::strtoull(given, nullptr, 10) << 20;
       lent_.cap = 0;
     }
   }
 
+  // A block has room for its offset in one more small page, which its size and the caps leave out.
+  static size_t WithRoom(size_t bytes) { return bytes + getpagesize(); }
+
   static void* Map(size_t bytes) {
+    bytes = WithRoom(bytes);
     void* const mapped = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) return nullptr;
@@ -78,7 +99,7 @@ class OutputPool final : public tensorflow::Allocator {
     return block;
   }
 
-  void Unmap(void* block) { munmap(block, sizes_.extract(block).mapped()); }
+  void Unmap(void* block) { munmap(block, WithRoom(sizes_.extract(block).mapped())); }
 
   void Lend(void* block) {
     const size_t size = sizes_.at(block);
@@ -113,6 +134,7 @@ class OutputPool final : public tensorflow::Allocator {
     while (!shelf.blocks.empty()) Unmap(TakeOldest(shelf));
   }
 
+  std::array<AtOffset, cpu::kAliasBytes / cpu::kLineBytes> by_offset_;
   std::mutex mutex_;
   std::unordered_map<void*, size_t> sizes_;  // Of every block, in use or not.
   Shelf kept_{size_t{256} << 20}, lent_{size_t{4} << 30};
