@@ -23,6 +23,8 @@ class Contestant:
         """On the current workload."""
         self.can_run = False
         """Whether the current workload gives a result at all, right or wrong."""
+        self.core: int | None = None
+        """Where its calling thread starts each request. By default, wherever it last ran."""
 
     def start(self) -> Description:
         """Raises CandidateError."""
@@ -35,7 +37,7 @@ class Contestant:
         self.process.signal(signal.SIGCONT)
         try:
             timeout = self.process.launch.timeout * (10 if do == "prepare" else 3)
-            return self.process.ask({"do": do, **arguments}, timeout)
+            return self.process.ask({"do": do, "core": self.core, **arguments}, timeout)
         finally:
             self.process.signal(signal.SIGSTOP)
 

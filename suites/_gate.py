@@ -1,6 +1,7 @@
 """Times BASE against HEAD until every case is decided, or the time is used up."""
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -9,13 +10,14 @@ from typing import Any
 
 from normcheck.reports import _gate_statistics
 from normcheck.reports._gate_statistics import Interval
+from normcheck.suites import _machine
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
 from normcheck.suites._workloads import Workload
 
-_ROUND_SECONDS = 0.01  # The first few calls of a round refill the caches.
+_ROUND_SECONDS = 0.02  # Refilling the caches can take 7 ms, and the median call must come later.
 _VISIT_SECONDS = 0.2  # Each visit to a case places its inputs anew, with new luck in the cache.
 
 
@@ -104,7 +106,10 @@ class Gate:
 
     def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
         sides = generation.sides
-        for side in sides:
+        # A thread stays on its core for long, and of shared cores one can be a fifth slower.
+        core = random.randrange(_machine.cores())
+        for side in random.sample(sides, len(sides)):
+            side.core = core
             side.prepare(case.workload)
         if self._settle(case, sides):
             return

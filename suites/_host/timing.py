@@ -1,5 +1,6 @@
 """The child's main program for benchmarks and the gate: it holds one workload, and times it."""
 
+import contextlib
 import ctypes
 import gc
 import importlib.util
@@ -34,7 +35,22 @@ def _load(
     sources = Sources()
     candidate = Candidate(spec, device)
     bench = _Bench(candidate, sources)
-    return candidate, lambda do, **arguments: getattr(bench, do)(**arguments)
+
+    def answer(do: str, core: int | None, **arguments: Any) -> Any:
+        if core is not None:
+            _move_to(core)
+        return getattr(bench, do)(**arguments)
+
+    return candidate, answer
+
+
+def _move_to(core: int) -> None:
+    """Moves this thread to that one of its cores, counted round, and leaves it free to move on."""
+    if sys.platform == "linux":
+        allowed = sorted(os.sched_getaffinity(0))
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setaffinity(0, [allowed[core % len(allowed)]])
+            os.sched_setaffinity(0, allowed)
 
 
 def _step_aside() -> None:
