@@ -76,6 +76,7 @@ def _rare_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # What an import made is there to stay, so later collections skip it.
         if gc.get_threshold() == rare:  # Else the candidate has made its own choice.
             gc.set_threshold(*usual)
 

@@ -1,6 +1,8 @@
 """The gate. Its thresholds here are so far from the kernels' ratios that no noise matters."""
 
+import gc
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -170,6 +172,41 @@ def test_an_undecided_gate_leaves_no_process_behind(cli):
     pids = Path("pids").read_text().split()
     assert len(pids) >= 2 * _gate_statistics.LEAST_GENERATIONS
     assert not [pid for pid in pids if Path("/proc", pid).exists()]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_both_sides_start_each_request_on_the_same_core_and_are_free_to_leave_it(cli):
+    source = """
+        import os
+        set_affinity, usual = os.sched_setaffinity, os.sched_getaffinity(0)
+        def noting(thread, cores):
+            set_affinity(thread, cores)
+            if len(cores) == 1:
+                print(*cores, file=open(__file__ + ".cores", "a"))
+        os.sched_setaffinity = noting
+        def layer_norm(*arguments):
+            assert os.sched_getaffinity(0) == usual
+            return right(*arguments)
+    """
+    sides = [candidate(source, name) for name in ("base.py", "head.py")]
+    result = cli("gate", *sides, *QUICK, "--threshold=100000")
+    assert verdicts(result) == {"layer_norm": "fine"}
+    base, head = (Path(f"{side}.cores").read_text().split() for side in sides)
+    assert len(base) >= 12
+    assert base == head
+
+
+@pytest.mark.parametrize("own", ["", "gc.set_threshold(123)"])
+def test_a_candidate_runs_with_the_usual_garbage_collection_or_with_its_own(cli, own):
+    source = f"""
+        import gc
+        {own}
+        def layer_norm(*arguments):
+            assert gc.get_threshold()[0] == {123 if own else gc.get_threshold()[0]}
+            return right(*arguments)
+    """
+    result = cli("gate", candidate(source), candidate(source), *QUICK, "--threshold=100000")
+    assert verdicts(result) == {"layer_norm": "fine"}
 
 
 def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path):
