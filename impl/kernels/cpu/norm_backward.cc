@@ -151,13 +151,16 @@ class Backward {
     Columns<R> runs[kStripColumns / lanes];
     ColumnTotals<R> totals[kStripColumns / lanes];
     const Sink sink{runs, totals, 0, rows_, end - begin};
+    constexpr int64_t kStripBytes = kStripColumns * sizeof(T);
     const int64_t ahead = width_ * sizeof(T);
     for (int64_t row = 0; row < rows_; ++row) {
       const T *x = x_ + row * width_ + begin, *dy = dy_ + row * width_ + begin;
+      // Two rows on, which at the foot of this strip is at the head of the next.
+      const int64_t far_ahead = ((row + 2) % rows_ - row) * ahead + (row + 2) / rows_ * kStripBytes;
       const auto write = WriterOf<kStream, true>(row, begin, terms[row], runs, ahead);
       ForEachVector<R>(0, end - begin, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
-        KeepAhead(x, i, ahead, extent);
-        KeepAhead(dy, i, ahead, extent);
+        FetchInput(x, i, extent, ahead, far_ahead);
+        FetchInput(dy, i, extent, ahead, far_ahead);
         write(i, extent);
       });
       sink.After(row);

@@ -16,15 +16,16 @@ constexpr int64_t kTaskElements = 1 << 15;
 
 // How far a loop prefetches into L1: enough for the latency of memory, and little enough to fit.
 constexpr int64_t kAheadBytes = 1536;
+constexpr int64_t kFarAheadBytes = 8192;  // Into L2.
 
 // Fetches an input in two steps: far ahead into L2, then into L1. A line that comes from memory
 // straight into L1 holds one of its few miss buffers for long, and a wide row needs those buffers
 // for gamma and for the row before, which come from L2. Skylake is faster with one step.
 template <class T, class Extent>
-HWY_INLINE void FetchInput(const T* row, int64_t i, Extent extent) {
-  constexpr int64_t kFarAheadBytes = 8192;
-  if constexpr (!kIsSkylakeServer) KeepAhead<1, 2>(row, i, kFarAheadBytes, extent);
-  KeepAhead(row, i, kAheadBytes, extent);
+HWY_INLINE void FetchInput(const T* row, int64_t i, Extent extent, int64_t ahead = kAheadBytes,
+                           int64_t far_ahead = kFarAheadBytes) {
+  if constexpr (!kIsSkylakeServer) KeepAhead<1, 2>(row, i, far_ahead, extent);
+  KeepAhead(row, i, ahead, extent);
 }
 
 // A `Pass` says what is measured of a row of its `x`:
