@@ -9,10 +9,9 @@ from normcheck.reference import _domain, _dtypes
 from normcheck.reference._dtypes import Array, is_float, widen
 from normcheck.reference._expected import Arithmetic, Expected
 from normcheck.reference._norms import scaled_to_one
-from normcheck.reference._reductions import reduce
+from normcheck.reference._reductions import reduce_tiles
 
 
-@np.errstate(all="ignore")
 def expect_reduce(
     x: ArrayLike,
     name: str,
@@ -22,8 +21,16 @@ def expect_reduce(
     dtype: DTypeLike = np.float64,
 ) -> Expected:
     """The gold value of `reduce`, with its bound for a result that is returned as `dtype`."""
+    return expect_reduce_tiles(x, name, abs, level, dtype, 1)
+
+
+@np.errstate(all="ignore")
+def expect_reduce_tiles(
+    x: ArrayLike, name: str, abs: bool, level: str, dtype: DTypeLike, tiles: int
+) -> Expected:
+    """`expect_reduce` of so many copies of `x`, which are never made."""
     x = _dtypes.real_array(x, "x")
-    gold = reduce(x, name, abs)
+    gold = reduce_tiles(x, name, abs, tiles)
     wide_integers = not is_float(x.dtype) and x.itemsize >= 4
     arithmetic = Arithmetic(level, x.dtype == np.float64 or (wide_integers and level == "strict"))
     accumulator = np.float64 if arithmetic.float64 else np.float32
@@ -40,11 +47,11 @@ def expect_reduce(
         # Selecting rounds nothing. Only an integer may have been rounded, by its widening.
         bound += 0.0 if is_float(x.dtype) else arithmetic.u * size
     elif finite.size:
-        bound += _arithmetic_error(finite, name, size, arithmetic)
+        bound += _arithmetic_error(finite, tiles, name, size, arithmetic)
     if is_float(dtype) and not (name in ("min", "max") and is_float(x.dtype)):
         bound += arithmetic.output_roundings * _dtypes.roundoff(dtype) * size
 
-    reason = _beyond_domain(x, finite, name, arithmetic)
+    reason = _beyond_domain(x, finite, tiles, name, arithmetic)
     if not np.isfinite(gold) and (finite.size < values.size or not values.size):
         # NaN must come out as NaN, and an infinity as that infinity. A kernel that carries a
         # running mean or a compensation meets inf - inf on the way, so its NaN passes too.
@@ -73,15 +80,18 @@ class _ExpectedScalar(Expected):
         return np.where((got == self.gold) | (self.tainted & np.isnan(got)), 0.0, np.inf)
 
 
-def _arithmetic_error(values: Array, name: str, size: float, arithmetic: Arithmetic) -> float:
-    n, c = values.size, arithmetic.c(values.size)
+def _arithmetic_error(
+    values: Array, tiles: int, name: str, size: float, arithmetic: Arithmetic
+) -> float:
+    n = values.size * tiles
+    c = arithmetic.c(n)
     if name == "prod":
         return float(np.expm1((8 + n) * arithmetic.u) * size)
     if name in ("l1", "l2"):
         return c * size
     scaled, exponent = scaled_to_one(values)
     if name in ("sum", "mean"):
-        total = c * np.abs(scaled).sum()
+        total = c * np.abs(scaled).sum() * tiles
         return float(np.ldexp(total if name == "sum" else total / n, exponent[0]))
     std = (scaled - scaled[0]).std()
     std_error = c * (std + (0.0 if arithmetic.strict else np.sqrt(np.mean(scaled**2))))
@@ -90,7 +100,7 @@ def _arithmetic_error(values: Array, name: str, size: float, arithmetic: Arithme
     return float(np.ldexp(std_error * (2 * std + std_error), 2 * exponent[0]))
 
 
-def _beyond_domain(x: Array, finite: Array, name: str, arithmetic: Arithmetic) -> str:
+def _beyond_domain(x: Array, finite: Array, tiles: int, name: str, arithmetic: Arithmetic) -> str:
     sizes = np.abs(finite[finite != 0])
     if name in ("min", "max") or not sizes.size:
         return ""
@@ -102,7 +112,7 @@ def _beyond_domain(x: Array, finite: Array, name: str, arithmetic: Arithmetic) -
         return ""
     if name == "prod":
         digits = np.log10(sizes)
-        in_range = max(digits[digits > 0].sum(), -digits[digits < 0].sum()) <= 30
+        in_range = max(digits[digits > 0].sum(), -digits[digits < 0].sum()) * tiles <= 30
         return "" if in_range else "a partial product can lie outside 1e-30 to 1e30"
     squares = name in ("std", "variance", "l2")
     if sizes.max() > _domain.LARGEST_X and (squares or is_float(x.dtype)):

@@ -10,7 +10,7 @@ import numpy as np
 from normcheck.reference._dtypes import Array
 from normcheck.reference._expected import Expected
 from normcheck.reference._norm_bounds import expect_backward, expect_forward
-from normcheck.reference._reduction_bounds import expect_reduce
+from normcheck.reference._reduction_bounds import expect_reduce_tiles
 from normcheck.reference._rows import Rows
 from normcheck.suites._call import Call
 
@@ -51,11 +51,10 @@ def _reduction(call: Call, level: str, got: Outputs) -> dict[str, Expected]:
     """The output is "value"; or, when a benchmark takes them all, each under its own name."""
 
     def expect(name: str, dtype: np.dtype[Any]) -> Expected:
-        def compute() -> Expected:
-            x = np.tile(call.x, (call.tiles, 1)) if call.tiles > 1 else call.x
-            return expect_reduce(x, name, call.abs, level=level, dtype=dtype)
-
-        return call.memo((name, dtype, level), compute)
+        return call.memo(
+            (name, dtype, level),
+            lambda: expect_reduce_tiles(call.x, name, call.abs, level, dtype, call.tiles),
+        )
 
     return {
         output: expect(
