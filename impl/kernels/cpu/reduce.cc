@@ -32,6 +32,24 @@ constexpr int64_t kLeastUncachedBytes = 32 << 20;
 constexpr int64_t kLeastUncachedBytes = INT64_MAX;
 #endif
 
+// Zen 4, which lacks Zen 5's VP2INTERSECT, feeds a lone loop fastest when it is left to itself.
+#if defined(__SSE4A__) && defined(__AVX512F__) && !defined(__AVX512VP2INTERSECT__)
+constexpr bool kHardwareKeepsUp = true;
+#else
+constexpr bool kHardwareKeepsUp = false;
+#endif
+
+// How a lone loop prefetches the next block.
+enum class Fetch { kNot, kCached, kUncached };
+
+template <class T, class R>
+constexpr Fetch FetchFor(int64_t count) {
+  // A converted block is reduced from a buffer, and memory would be idle meanwhile.
+  if (kHardwareKeepsUp && std::is_same_v<T, R>) return Fetch::kNot;
+  const bool uncached = count >= kLeastUncachedBytes / static_cast<int64_t>(sizeof(T));
+  return uncached ? Fetch::kUncached : Fetch::kCached;
+}
+
 template <class R>
 class Block {
   using Bits = hwy::MakeSigned<R>;
@@ -41,9 +59,9 @@ class Block {
   static constexpr int64_t kElements = kBlockBytes / sizeof(R);
 
   // `next` is the memory of the following block.
-  Block(const R* x, int64_t count, bool abs, const void* next, bool uncached)
+  Block(const R* x, int64_t count, bool abs, const void* next, Fetch fetch)
       : x_(x), count_(count), dropped_bits_(Splat(abs ? R(-0.0) : R(0))),
-        next_(static_cast<const R*>(next)), uncached_(uncached) {
+        next_(static_cast<const R*>(next)), fetch_(fetch) {
     tally_.count = count;
   }
 
@@ -85,9 +103,9 @@ class Block {
     } else if constexpr (kPagesInTurn) {
       const uint64_t line = i * sizeof(R) / 64;
       KeepAhead<1, 2>(next_, 0, line % 4 * (kBlockBytes / 4) + line / 4 * 64, extent);
-    } else if (uncached_) {
+    } else if (fetch_ == Fetch::kUncached) {
       KeepAhead<1, 0>(next_, i, 0, extent);
-    } else {
+    } else if (!kHardwareKeepsUp || fetch_ == Fetch::kCached) {
       KeepAhead(next_, i, 0, extent);
     }
   }
@@ -246,7 +264,7 @@ class Block {
   const int64_t count_;
   const Vector<R> dropped_bits_;  // The sign bit, for reductions of absolute values.
   const R* const next_;
-  const bool uncached_;
+  const Fetch fetch_;
   int64_t prefetched_ = 0;
   bool shares_prefetching_ = false;
   Tally<R> tally_;
@@ -278,7 +296,7 @@ Summary ReduceAs(const void* data, int64_t count, bool abs, Reduction wanted, co
   const T* x = static_cast<const T*>(data);
   const int64_t task_size =
       RoundUp(std::max(kLeastTaskElements, CeilDiv(count, kMostTasks)), kBlock);
-  const bool uncached = count >= kLeastUncachedBytes / static_cast<int64_t>(sizeof(T));
+  const Fetch fetch = FetchFor<T, R>(count);
   std::vector<Tally<R>> tallies(CeilDiv(count, task_size));
   run(tallies.size(), [&](int64_t task) {
     HWY_ALIGN R buffer[kBlock];
@@ -288,7 +306,7 @@ Summary ReduceAs(const void* data, int64_t count, bool abs, Reduction wanted, co
     for (int64_t i = task * task_size; i < end; i += kBlock) {
       const int64_t size = std::min(kBlock, end - i);
       Block<R> block(Widened(x + i, size, buffer), size, abs || wanted == kL1, x + i + size,
-                     uncached);
+                     fetch);
       tally.Merge(block.Reduce(wanted, shift));
     }
     tallies[task] = tally;
