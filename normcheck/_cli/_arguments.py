@@ -54,12 +54,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     bench = command("bench", "time candidates, once their results are checked")
     bench.add_argument("candidates", nargs="*", metavar="CANDIDATE", help=_CANDIDATES)
-    bench.add_argument(
-        "-k",
-        dest="select",
-        metavar="EXPR",
-        help="time only the cases whose ids match, as in pytest",
-    )
     _add_workloads(bench)
     _add_common(bench)
     passed_on = bench.add_argument_group("passed on to pytest-benchmark").add_argument
@@ -89,9 +83,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     gate.add_argument("--base-python", metavar="PATH")
     gate.add_argument("--head-python", metavar="PATH")
-    gate.add_argument(
-        "-k", dest="select", metavar="TEXT", help="time only the cases whose ids contain this"
-    )
     _add_workloads(gate)
     _add_common(gate)
 
@@ -125,6 +116,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _add_workloads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-k",
+        dest="select",
+        metavar="EXPR",
+        help="time only the cases whose ids match, as in pytest",
+    )
     several: Any = {"nargs": "+", "action": "extend", "default": []}
     parser.add_argument("--shape", metavar="ROWSxWIDTH", **several)
     parser.add_argument("--dtype", metavar="NAME", help="default: float32", **several)

@@ -18,6 +18,7 @@ from normcheck.suites._gate import Gate
 from normcheck.suites._gate_sides import launch_for, strays
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Launch
+from normcheck.suites._selection import selector
 from normcheck.suites._settings import InputError
 from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
 
@@ -66,11 +67,12 @@ def _compare_saved(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
+    is_selected = selector(arguments.select or "")
     # "together" is forward plus backward, and one more case would widen every interval.
     cases = [
         workload
         for workload in workloads(arguments.shape, arguments.dtype, _SHAPES[arguments.device])
-        if workload.step != "together" and (arguments.select or "") in workload.id
+        if workload.step != "together" and is_selected(workload.id)
     ]
     entries = _expected_failures.read_entries(arguments.expect_failures)
     gpu = next(iter(_machine.gpus_for(arguments.device)), None)
