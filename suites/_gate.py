@@ -4,20 +4,21 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from normcheck.reports import _gate_statistics
 from normcheck.reports._gate_statistics import Interval
-from normcheck.suites import _machine
+from normcheck.suites import _machine, _round_length
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
+from normcheck.suites._round_length import Rounds
 from normcheck.suites._workloads import Workload
 
-_ROUND_SECONDS = 0.02  # Refilling the caches can take 7 ms, and the median call must come later.
+_LEAST_ROUNDS = 4
 _VISIT_SECONDS = 0.2  # Each visit to a case places its inputs anew, with new luck in the cache.
 
 
@@ -30,6 +31,7 @@ class _Case:
     log_ratios: dict[int, list[list[float]]] = field(default_factory=dict)
     """By generation, visit and round."""
     medians: list[tuple[float, float]] = field(default_factory=list)
+    long_rounds: tuple[Rounds, Rounds] = field(default_factory=lambda: ([], []))
     interval: Interval | None = None
 
 
@@ -113,14 +115,7 @@ class Gate:
             side.prepare(case.workload)
         if self._settle(case, sides):
             return
-        end = time.monotonic() + seconds
-        base, head = interleave(
-            sides,
-            _ROUND_SECONDS,
-            lambda done: (
-                all(side.can_run for side in sides) and (done < 4 or time.monotonic() < end)
-            ),
-        )
+        base, head = self._rounds(case, sides, time.monotonic() + seconds)
         for side in sides:
             if not case.log_ratios:
                 side.check_again(case.workload)
@@ -134,6 +129,24 @@ class Gate:
             [math.log(h / b) for b, h in pairs]
         )
         case.medians += pairs
+
+    def _rounds(self, case: _Case, sides: Sequence[Contestant], end: float) -> list[Rounds]:
+        """Each side's rounds of one visit. Long ones come first, and set the length of the rest."""
+
+        def go_on(done: int, least: int, until: float) -> bool:
+            return all(side.can_run for side in sides) and (
+                done < least or time.monotonic() < until
+            )
+
+        count = 1 if case.log_ratios else _LEAST_ROUNDS
+        long = interleave(sides, _round_length.LONG_SECONDS, lambda done: go_on(done, count, 0))
+        if not all(side.can_run for side in sides):
+            return long
+        for known, new in zip(case.long_rounds, long, strict=True):
+            known.extend(new)
+        seconds = _round_length.shortest_fair(case.long_rounds, self._threshold)
+        rest = interleave(sides, seconds, lambda done: go_on(count + done, _LEAST_ROUNDS, end))
+        return [first + later for first, later in zip(long, rest, strict=True)]
 
     def _settle(self, case: _Case, sides: tuple[Contestant, Contestant]) -> bool:
         """Gives the verdict, if one side has no time that counts."""

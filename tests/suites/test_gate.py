@@ -44,6 +44,15 @@ def test_a_revision_brings_its_own_package_and_a_slower_head_is_a_regression(cli
     assert "Warning" not in result.text
 
 
+def test_k_takes_an_expression(cli):
+    side = candidate(RMS)
+    result = cli("gate", side, side, *QUICK, "--threshold=100000", "-k", "norm and not layer")
+    assert (result.code, verdicts(result)) == (0, {"rms_norm": "fine"})
+    result = cli("gate", side, side, *QUICK, "-k", "norm and")
+    assert result.code == 2
+    assert "-k 'norm and' is not" in result.text
+
+
 def test_two_files_over_one_package_pass_with_a_warning(cli):
     candidate(name="shared_kernel.py")
     Path("a.py").write_text("from shared_kernel import layer_norm")
@@ -154,6 +163,18 @@ def test_false_alarms_are_rare_for_all_cases_together_and_misses_for_each(cases,
         misses += sum(interval.high < 1 for interval in found) / cases
     assert alarms <= 19  # 5% of 200, and three standard deviations.
     assert misses <= (11 if cases == 1 else 7)  # Likewise for 2.5%.
+
+
+def test_misses_stay_rare_when_visits_differ_in_their_number_of_rounds():
+    random, misses = np.random.default_rng(0), 0
+
+    def visit(rounds):
+        return (random.normal(0, 0.05) + random.normal(0, 0.02, rounds)).tolist()
+
+    for _ in range(200):
+        cases = [[[visit(n) for n in (4, 4, 4, 4, 24)] for _ in range(3)] for _ in range(14)]
+        misses += sum(interval.high < 1 for interval in _gate_statistics.intervals(cases))
+    assert misses <= 95  # 2.5% of 2800, and three standard deviations.
 
 
 def test_the_intervals_decide_even_if_one_side_is_starved_for_half_a_visit():

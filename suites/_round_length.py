@@ -1,0 +1,41 @@
+"""How long the gate's rounds of one case are.
+
+A shared core changes its speed every few milliseconds, so the shorter a round, the more alike the
+two sides find it. But a round starts with caches that the other side has filled, and its median
+call must come after they are refilled. Long rounds show how soon that is.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+LONG_SECONDS = 0.02  # Refilling the caches can take 7 ms.
+
+_SHORTER_SECONDS = (0.01, 0.005, 0.0025)
+
+Rounds = list[list[float]]
+"""For each round of one side, the time of each call."""
+
+
+def shortest_fair(sides: Sequence[Rounds], threshold: float) -> float:
+    """The seconds after which each side's long rounds have shown the median that they end with."""
+    tolerance = math.log1p(threshold / 100) / 2
+    fair = LONG_SECONDS
+    for seconds in _SHORTER_SECONDS:
+        if any(_distortion(rounds, seconds / LONG_SECONDS) > tolerance for rounds in sides):
+            break
+        fair = seconds
+    return fair
+
+
+def _distortion(rounds: Rounds, share: float) -> float:
+    """How far cutting the rounds to that share moves their log median, less a standard error."""
+    moves = []
+    for times in rounds:
+        ends = np.cumsum(times)
+        kept = times[: np.searchsorted(ends, share * ends[-1]) + 1]
+        moves.append(math.log(statistics.median(kept) / statistics.median(times)))
+    low, middle, high = np.percentile(moves, [25, 50, 75])
+    return float(abs(middle) - (high - low) / math.sqrt(len(moves)))
