@@ -57,6 +57,12 @@ def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> L
     return replace(launch, spec=spec, folder=tree if from_top else here, options=options)
 
 
+def loading_alike(*sides: Launch) -> list[Launch]:
+    """If one side imports normcheck anew, all do, so that their lists of sources compare."""
+    anew = any(side.options["own_normcheck"] for side in sides)
+    return [replace(side, options={**side.options, "own_normcheck": anew}) for side in sides]
+
+
 def strays(side: str, loaded: Iterable[str]) -> list[str]:
     """The files that a revision's side took from the working tree, as an editable install can."""
     if not side.startswith("git:"):

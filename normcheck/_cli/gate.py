@@ -15,7 +15,7 @@ from normcheck.reports._record import RecordError
 from normcheck.suites import _expected_failures, _machine
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._gate import Gate
-from normcheck.suites._gate_sides import launch_for, strays
+from normcheck.suites._gate_sides import launch_for, loading_alike, strays
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Launch
 from normcheck.suites._selection import selector
@@ -84,8 +84,10 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
 
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
         scratch = Path(folder)
-        base = launch_for(arguments.base, arguments.base_python, common, scratch / "base")
-        head = launch_for(arguments.head, arguments.head_python, common, scratch / "head")
+        base, head = loading_alike(
+            launch_for(arguments.base, arguments.base_python, common, scratch / "base"),
+            launch_for(arguments.head, arguments.head_python, common, scratch / "head"),
+        )
         gate, problem = Gate(base, head, cases, arguments.threshold, is_expected), ""
         try:
             gate.run(budget, lambda line: print(f"normcheck: {line}", file=sys.stderr, flush=True))

@@ -65,6 +65,13 @@ def test_two_files_over_one_package_pass_with_a_warning(cli):
     assert "shared_kernel.py" in result.text
 
 
+@pytest.mark.parametrize("flag", ["--base-python", "--head-python"])
+def test_the_warning_holds_when_only_one_side_brings_its_own_normcheck(cli, flag):
+    side = candidate("import normcheck.reference")
+    result = cli("gate", side, side, *QUICK, "--threshold=100000", flag, sys.executable)
+    assert "the code is compared with itself" in result.text
+
+
 @pytest.mark.parametrize(
     ("base", "head", "code", "wanted"),
     [
