@@ -63,6 +63,8 @@ def _compare_saved(arguments: argparse.Namespace) -> dict[str, Any]:
         _saved_benchmarks.Saved.read(Path(side)) for side in (arguments.base, arguments.head)
     )
     rows, notes = _saved_benchmarks.compare(base, head, arguments.threshold)
+    if arguments.select or arguments.shape or arguments.dtype:
+        notes.append("Warning: -k, --shape and --dtype do not apply to saved files")
     return {"rows": rows, "notes": notes, "hardware": head.hardware}
 
 

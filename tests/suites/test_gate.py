@@ -150,6 +150,13 @@ def test_saved_files_are_compared(cli, head, code, words):
     assert words in result.text
 
 
+@pytest.mark.parametrize("flags", [[], ["-k", "a"], ["--shape=8x16"], ["--dtype=float16"]])
+def test_saved_files_are_compared_whole_and_say_so_if_cases_were_selected(cli, flags):
+    result = cli("gate", saved("base.json", a=1.0, b=2.0), saved("head.json", a=1.0, b=3.0), *flags)
+    assert result.code == 1
+    assert ("Warning: -k, --shape and --dtype do not apply" in result.text) == bool(flags)
+
+
 def simulated(random, cases, luck=0.0, visit_luck=0.0, noise=0.05):
     """Log ratios of identical code: three generations, of two visits, of eight rounds."""
     rounds = random.normal(0, noise, (cases, 3, 2, 8))
