@@ -21,6 +21,8 @@ _KERNEL_FLAGS = (
     "-DHWY_DISABLE_PCLMUL_AES",
     "-DHWY_DISABLED_TARGETS=HWY_ALL_SVE",  # Vectors of unknown size cannot be class members.
 )
+# On Zen 3, a reduction's short loops are a tenth slower if they straddle two cache lines.
+_FLAGS_BY_FILE = {"reduce.cc": ("-falign-loops=64",)}
 
 _GPU_OPS = "tf/gpu_ops.cc"
 
@@ -62,7 +64,10 @@ class Build:
         # In reverse order xla_ops.cc, much the slowest, starts first.
         ops = sorted(set(KERNELS.glob("tf/*.cc")) - {KERNELS / _GPU_OPS}, reverse=True)
         units = [self._unit(path, _op_flags()) for path in ops]
-        units += [self._unit(path, kernel_flags) for path in sorted(KERNELS.glob("cpu/*.cc"))]
+        units += [
+            self._unit(path, kernel_flags + _FLAGS_BY_FILE.get(path.name, ()))
+            for path in sorted(KERNELS.glob("cpu/*.cc"))
+        ]
         title = f"the fused ops for TensorFlow {tf.__version__} and {self.compiler.simd_target}"
         link_flags = [*tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]
         return Recipe("ops", title, self.compiler, units, link_flags)

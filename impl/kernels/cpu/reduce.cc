@@ -24,6 +24,13 @@ constexpr bool kPagesInTurn = true;
 constexpr bool kPagesInTurn = false;
 #endif
 
+// Zen 3 is faster in turn only beyond its L3 cache, and in a light loop on unconverted values.
+#if defined(__znver3__) && !defined(__AVX512F__)  // An older GCC takes Zen 4 for Zen 3.
+constexpr int64_t kLeastInTurnBytes = 32 << 20;
+#else
+constexpr int64_t kLeastInTurnBytes = INT64_MAX;
+#endif
+
 // An input this large would only flush the caches, the caller's own data included, so a lone loop
 // reads it non-temporally. That is limited to the newer AMD cores, where it costs no bandwidth.
 #if defined(__SSE4A__) && defined(__AVX512F__)
@@ -40,14 +47,16 @@ constexpr bool kHardwareKeepsUp = false;
 #endif
 
 // How a lone loop prefetches the next block.
-enum class Fetch { kNot, kCached, kUncached };
+enum class Fetch { kNot, kCached, kUncached, kInTurn };
 
 template <class T, class R>
-constexpr Fetch FetchFor(int64_t count) {
+constexpr Fetch FetchFor(int64_t count, Reduction wanted) {
   // A converted block is reduced from a buffer, and memory would be idle meanwhile.
   if (kHardwareKeepsUp && std::is_same_v<T, R>) return Fetch::kNot;
-  const bool uncached = count >= kLeastUncachedBytes / static_cast<int64_t>(sizeof(T));
-  return uncached ? Fetch::kUncached : Fetch::kCached;
+  const int64_t bytes = count * sizeof(T);
+  const bool is_light = wanted != kStd && wanted != kVariance && wanted != kProd;
+  if (bytes >= kLeastInTurnBytes && is_light && std::is_same_v<T, R>) return Fetch::kInTurn;
+  return bytes >= kLeastUncachedBytes ? Fetch::kUncached : Fetch::kCached;
 }
 
 template <class R>
@@ -100,10 +109,10 @@ class Block {
   HWY_INLINE void Prefetch(int64_t i, Extent extent) const {
     if (shares_prefetching_) {
       KeepAhead<4, 2>(next_, i, prefetched_, extent);  // Into L2: the block in hand needs L1.
-    } else if constexpr (kPagesInTurn) {
+    } else if (kPagesInTurn || (kLeastInTurnBytes < INT64_MAX && fetch_ == Fetch::kInTurn)) {
       const uint64_t line = i * sizeof(R) / 64;
       KeepAhead<1, 2>(next_, 0, line % 4 * (kBlockBytes / 4) + line / 4 * 64, extent);
-    } else if (fetch_ == Fetch::kUncached) {
+    } else if (kLeastUncachedBytes < INT64_MAX && fetch_ == Fetch::kUncached) {
       KeepAhead<1, 0>(next_, i, 0, extent);
     } else if (!kHardwareKeepsUp || fetch_ == Fetch::kCached) {
       KeepAhead(next_, i, 0, extent);
@@ -296,7 +305,7 @@ Summary ReduceAs(const void* data, int64_t count, bool abs, Reduction wanted, co
   const T* x = static_cast<const T*>(data);
   const int64_t task_size =
       RoundUp(std::max(kLeastTaskElements, CeilDiv(count, kMostTasks)), kBlock);
-  const Fetch fetch = FetchFor<T, R>(count);
+  const Fetch fetch = FetchFor<T, R>(count, wanted);
   std::vector<Tally<R>> tallies(CeilDiv(count, task_size));
   run(tallies.size(), [&](int64_t task) {
     HWY_ALIGN R buffer[kBlock];
