@@ -105,6 +105,7 @@ class Block {
     return hn::AndNot(dropped_bits_, Load(x_ + i, extent));
   }
 
+  // The constants take out of the loops each branch that FetchFor never picks on this CPU.
   template <class Extent>
   HWY_INLINE void Prefetch(int64_t i, Extent extent) const {
     if (shares_prefetching_) {
