@@ -48,9 +48,9 @@ def _plain_call(
 
     If that refuses it, the general path converts what needs converting, or says what is wrong.
     """
-    if type(x) not in _EAGER_TYPES or type(epsilon) is not float or type(axis) is not int:
+    if type(x) not in _EAGER_TYPES or type(epsilon) is not float or not _is_last(axis, x):
         return None
-    if axis != -1 or not tf.executing_eagerly() or not (ops := _library.native_ops(x)):
+    if not tf.executing_eagerly() or not (ops := _library.native_ops(x)):
         return None
     direct = _library.direct_norms()
     if direct and (y := direct.norm(centre, x, gamma, beta, epsilon)) is not None:
@@ -68,6 +68,12 @@ def _plain_call(
         return op(x, *parameters, epsilon)
     except _REFUSALS:
         return None
+
+
+def _is_last(axis: Any, x: Any) -> bool:
+    if type(axis) in (list, tuple) and len(axis) == 1:
+        (axis,) = axis
+    return type(axis) is int and (axis == -1 or axis + 1 == x.shape.rank)
 
 
 def norm(

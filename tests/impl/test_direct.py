@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
+import normcheck
 from normcheck import impl
 from normcheck.impl import _direct, _library
 from normcheck.impl._build import Build
@@ -59,6 +60,21 @@ def test_a_plain_training_step_runs_no_op(direct, monkeypatch):
     monkeypatch.setattr(direct, "_grad_ops", None)
     assert len(step(impl.layer_norm, dy, x, gamma, beta)[1]) == 3
     assert len(step(impl.rms_norm, dy, x, None)[1]) == 1
+
+
+@pytest.mark.parametrize("axis", [2, [-1], (2,)], ids=str)
+def test_the_last_axis_runs_no_op_however_it_is_named(axis, monkeypatch):
+    _, x, gamma, beta = tensors((8, 8, 8))
+    wanted = impl.layer_norm(x, gamma, beta), impl.rms_norm(x, gamma)
+    monkeypatch.setattr(_library, "_ops", "no ops")
+    got = impl.layer_norm(x, gamma, beta, axis=axis), impl.rms_norm(x, gamma, axis=axis)
+    np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("axis", [1, [0], (-2,), [1, 2]], ids=str)
+def test_no_other_axis_is_taken_for_the_last(axis):
+    _, x, _, _ = tensors((8, 8, 8))
+    normcheck.assert_layer_norm_close(impl.layer_norm(x, axis=axis), x, axis=axis)
 
 
 @pytest.mark.parametrize("param_dtype", FLOATS)
