@@ -1,6 +1,7 @@
 """normcheck selftest"""
 
 import argparse
+import sys
 from fnmatch import fnmatchcase
 
 from normcheck._cli import refuse
@@ -15,6 +16,9 @@ def main(arguments: argparse.Namespace) -> int:
             return refuse(f"no kernel matches {pattern}. The kernels: {', '.join(KERNELS)}")
     kernels = [name for name in KERNELS if any(fnmatchcase(name, p) for p in patterns)]
     width = max(map(len, kernels))
+    if sound := sum(KERNELS[name].is_sound for name in kernels):
+        wait = f"the sound kernels ({sound}) run every case before the first result shows"
+        print(f"normcheck: {wait}", file=sys.stderr, flush=True)
     right = []
     for outcome in selftest(kernels, arguments.profile, arguments.seed):
         print(f"{outcome.kernel:{width}}  {outcome.evidence}", flush=True)
