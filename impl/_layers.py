@@ -18,8 +18,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
     def call(self, inputs: Any) -> Any:
         if self.rms_scaling or not _is_dense_float(inputs):
             return super().call(inputs)
-        axis = _axis(self.axis, inputs.shape.rank)
-        y = _norms.layer_norm(inputs, self.gamma, self.beta, _epsilon(self), axis)
+        y = _norms.layer_norm(inputs, self.gamma, self.beta, _epsilon(self), self.axis)
         return y if y.dtype == self.compute_dtype else tf.cast(y, self.compute_dtype)
 
 
@@ -30,9 +29,8 @@ class RMSNormalization(keras.layers.RMSNormalization):
     def call(self, x: Any) -> Any:
         if not _is_dense_float(x):
             return super().call(x)
-        rank, epsilon = x.shape.rank, _epsilon(self)
-        axis = _axis(self.axis, rank)
-        if axis == -1:
+        rank, axis, epsilon = x.shape.rank, self.axis, _epsilon(self)
+        if _norms.is_last(axis, x):
             return _norms.rms_norm(x, self.scale, epsilon)
         axes = [a - rank if a >= 0 else a for a in ([axis] if isinstance(axis, int) else axis)]
         if axes == list(range(-len(axes), 0)):
@@ -54,11 +52,6 @@ def _is_dense_float(x: Any) -> bool:
         and tf.as_dtype(x.dtype) in _arguments.FLOATS
         and bool(x.shape.rank)
     )
-
-
-def _axis(axis: Any, rank: int) -> Any:
-    """Keras stores the last axis as [rank - 1], and only a plain -1 takes the fast eager path."""
-    return -1 if axis in ([rank - 1], [-1]) else axis
 
 
 def _epsilon(layer: Any) -> Any:

@@ -48,7 +48,7 @@ def _plain_call(
 
     If that refuses it, the general path converts what needs converting, or says what is wrong.
     """
-    if type(x) not in _EAGER_TYPES or type(epsilon) is not float or not _is_last(axis, x):
+    if type(x) not in _EAGER_TYPES or type(epsilon) is not float or not is_last(axis, x):
         return None
     if not tf.executing_eagerly() or not (ops := _library.native_ops(x)):
         return None
@@ -70,8 +70,8 @@ def _plain_call(
         return None
 
 
-def _is_last(axis: Any, x: Any) -> bool:
-    if type(axis) in (list, tuple) and len(axis) == 1:
+def is_last(axis: Any, x: Any) -> bool:
+    if isinstance(axis, (list, tuple)) and len(axis) == 1:  # Keras keeps a subclass of list.
         (axis,) = axis
     return type(axis) is int and (axis == -1 or axis + 1 == x.shape.rank)
 
@@ -82,7 +82,7 @@ def norm(
     x = _arguments.float_tensor(x, "x")
     epsilon = _arguments.checked_epsilon(epsilon)
     gamma, beta = _parameters(x.dtype, gamma, beta)
-    if type(axis) is int and axis == -1 and tf.executing_eagerly() and _library.native_ops(x):
+    if is_last(axis, x) and tf.executing_eagerly() and _library.native_ops(x):
         # The op checks the shapes itself, far faster. If it objects, the checks below say why.
         try:
             return _over_last_axes(x, gamma, beta, epsilon, 1, centre, name)

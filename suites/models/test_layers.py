@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normcheck import impl, reference
+from normcheck.impl import _arguments
 from normcheck.suites.models._support import (
     assert_same_bits,
     assert_same_model,
@@ -86,6 +87,16 @@ def test_rms_norm_over_the_last_axes_matches_the_gold(data, shape, epsilon, poli
     # Under mixed precision, Keras rounds this layer's scale to the compute dtype.
     scale = tf.cast(theirs.scale.value, x.dtype).numpy()
     assert_within(reference.expect_rms_norm(x.numpy(), scale, epsilon, axis), y)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("axis", [-1, 2, [2], (-1,)], ids=str)
+@pytest.mark.parametrize("wrap", [tf.constant, tf.Variable, keras.Variable])
+def test_over_the_last_axis_the_op_checks_the_shapes(name, axis, wrap, monkeypatch):
+    ours, theirs = pair(name, (4, 4, 4), axis=axis)
+    x = noise(4, 4, 4)
+    monkeypatch.delattr(_arguments, "negative_axes")
+    assert_same_model(ours(wrap(x)), theirs(x))
 
 
 @pytest.mark.parametrize("axis", [1, [0, 1], [1, -1], [0, 2]])
