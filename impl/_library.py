@@ -31,6 +31,7 @@ def load() -> None:
     Call it before loading a saved model. Raises BuildError, saying what to install, if the ops
     cannot be built.
     """
+    _register_layers()  # Keras may have been out of reach when the ops were loaded.
     loaded_ops()
     # A saved model holds the ops themselves, so nothing can stand in for them there.
     if _has_gpu_without_kernels():
@@ -48,9 +49,7 @@ def loaded_ops() -> Any:
     global _ops, _failure
     with _lock:
         if _ops is None:
-            # The layers also run on the fallback, so they come first; the ops need no Keras.
-            with contextlib.suppress(ImportError):
-                importlib.import_module("normcheck.impl._layers")
+            _register_layers()  # They also run on the fallback, so they come first.
             try:
                 _ops = _load_library()
             except BuildError as error:
@@ -81,6 +80,11 @@ def native_ops(x: tf.Tensor) -> Any:
 def direct_norms() -> DirectNorms | None:
     """For a caller to whom native_ops has just given the ops."""
     return _direct
+
+
+def _register_layers() -> None:
+    with contextlib.suppress(ImportError):  # The ops need no Keras.
+        importlib.import_module("normcheck.impl._layers")
 
 
 def _load_library() -> Any:

@@ -1,7 +1,7 @@
 """Our native kernels, called eagerly. The gradients come from TensorFlow's autodiff."""
 
 from normcheck import impl
-from normcheck.impl._library import require_native_ops
+from normcheck.suites.candidates._tensorflow import require_native_ops
 
 FRAMEWORK = "tensorflow"
 

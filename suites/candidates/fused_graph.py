@@ -2,8 +2,7 @@
 
 import functools
 
-import tensorflow as tf
-
+from normcheck.suites.candidates._tensorflow import tf
 from normcheck.suites.candidates.fused import *  # noqa: F403
 
 COMPILE = functools.partial(tf.function, autograph=False)

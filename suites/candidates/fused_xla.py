@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from normcheck import impl
+from normcheck.suites.candidates._tensorflow import tf
 from normcheck.suites.candidates._xla import compiled, compiled_gradient
 
 FRAMEWORK = "tensorflow"
 COMPILE = compiled
-
-impl.load()
 
 
 def _for_any_epsilon(function: Callable[..., Any]) -> Callable[..., Any]:
