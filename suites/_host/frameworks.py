@@ -126,6 +126,8 @@ class TensorFlow(Framework):
 
     def upload(self, array: Array) -> Any:
         tensor = self.library.convert_to_tensor(array)
+        # TensorFlow keeps an interim copy of the array until some tensor is freed, as this one is.
+        self.library.convert_to_tensor([0.0])
         if self.device != "gpu":
             return tensor
         with self.library.device("GPU:0"):
@@ -223,6 +225,7 @@ def to_numpy(value: Any) -> Array:
     if "cupy" in packages:
         return value.get()
     if packages & {"tensorflow", "keras"}:
-        # np.asarray refuses a bfloat16 scalar.
-        value = importlib.import_module("tensorflow").convert_to_tensor(value).numpy()
+        value = importlib.import_module("tensorflow").convert_to_tensor(value)
+        if value.shape.rank == 0:  # numpy() copies, but np.asarray refuses a bfloat16 scalar.
+            value = value.numpy()
     return np.asarray(value)

@@ -1,12 +1,15 @@
 """Parts of the harness that no catalogue kernel exercises."""
 
+import tracemalloc
+
+import ml_dtypes
 import numpy as np
 import pytest
 
 from normcheck.suites import _known_faults, _norm_grid, _reduction_grid
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._host import layouts
-from normcheck.suites._host.frameworks import Framework
+from normcheck.suites._host.frameworks import Framework, TensorFlow, to_numpy
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites.catalogue import KERNELS
 from tests.support import candidate, noise
@@ -39,6 +42,29 @@ def test_the_full_profile_goes_past_2_to_the_31_elements():
     assert (
         max(np.prod(recipe.shape) for recipe in _norm_grid.huge(Settings(profile="full"))) > 2**31
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+def test_a_tensorflow_tensor_is_read_without_a_copy(dtype):
+    values = noise(3, 8).astype(dtype)
+    tensor = TensorFlow("cpu").upload(values)
+    assert np.shares_memory(to_numpy(tensor), to_numpy(tensor))
+    for part in (..., (0, 0), slice(0)):
+        assert layouts.same_bits(to_numpy(tensor[part]), np.asarray(values[part]))
+
+
+def test_an_upload_to_tensorflow_leaves_no_copy_waiting_to_be_freed():
+    framework, values = TensorFlow("cpu"), np.ones(2**24, np.float32)
+    tracemalloc.start()
+    try:
+        tensor, other = framework.upload(values), framework.library.constant([1.0])
+        held = tracemalloc.get_traced_memory()[0]
+        del other
+        released = held - tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert released < values.nbytes / 2
+    assert layouts.same_bits(to_numpy(tensor), values)
 
 
 def test_the_catalogue_has_enough_of_each_kind():
