@@ -20,6 +20,8 @@ from normcheck.suites._judge import DECLINED, FAILED, NOT_RUN, PASSED, Verdict, 
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites._subject import Subject
 
+_MOST_ELEMENTS_BESIDE_OTHERS = 2**30
+
 
 @dataclass
 class Dossier:
@@ -92,9 +94,11 @@ class Examiner:
             self._verdict = self._verdict or obstacle
             return
         start = time.monotonic()
-        if max(call.x.size * call.tiles for call in calls) > 2**30:
+        if max(call.x.size * call.tiles for call in calls) > _MOST_ELEMENTS_BESIDE_OTHERS:
             with filelock.FileLock(self._scratch / "huge.lock"):  # Memory holds one at a time.
                 verdict = judge(self._subject, calls, self.settings.level)
+                if verdict.status == PASSED:  # A failure is explained from the process's history.
+                    self._subject.restart()  # A framework's allocator keeps what it was given.
         else:
             verdict = judge(self._subject, calls, self.settings.level)
         if verdict.status in (PASSED, FAILED) and not self._expected_to_fail:

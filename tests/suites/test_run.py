@@ -8,8 +8,10 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
+from normcheck.suites import _examiner
 from tests.support import Result, candidate, environment, python
 
 FEW = ("-k", "shapes/float32")
@@ -268,3 +270,19 @@ def test_init_writes_a_conforming_candidate_and_overwrites_nothing(cli):
     Path("mine.py").write_text("edited")
     assert cli("init", "mine.py").code == 2
     assert Path("mine.py").read_text() == "edited"
+
+
+def test_a_process_ends_after_a_case_that_needs_memory_to_itself(cli, monkeypatch):
+    kernel = candidate("""
+        import os
+
+        def layer_norm(x, *rest):
+            with open("calls", "a") as file:
+                print(x.size, os.getpid(), file=file)
+            return right(x, *rest)
+    """)
+    monkeypatch.setattr(_examiner, "_MOST_ELEMENTS_BESIDE_OTHERS", 23)
+    assert cli.run(kernel, "-k", "shapes/ and (2x3x4 or 0x8)").code == 0
+    sizes, processes = np.loadtxt("calls", int).T
+    assert set(sizes) == {0, 24}
+    assert list(processes[1:] != processes[:-1]) == list(sizes[:-1] == 24)
