@@ -2,7 +2,8 @@
 
 A shared core changes its speed every few milliseconds, so the shorter a round, the more alike the
 two sides find it. But a round starts with caches that the other side has filled, and its median
-call must come after they are refilled. Long rounds show how soon that is.
+call must come after they are refilled. Long rounds show how soon that usually is. Other guests of
+the host can make it take longer in any round, so a costly refill is given twice that time.
 """
 
 import math
@@ -21,21 +22,24 @@ Rounds = list[list[float]]
 
 def shortest_fair(sides: Sequence[Rounds], threshold: float) -> float:
     """The seconds after which each side's long rounds have shown the median that they end with."""
-    tolerance = math.log1p(threshold / 100) / 2
-    fair = LONG_SECONDS
+    limit = math.log1p(threshold / 100)
+    fair = with_margin = LONG_SECONDS
     for seconds in _SHORTER_SECONDS:
-        if any(_distortion(rounds, seconds / LONG_SECONDS) > tolerance for rounds in sides):
+        distortions = [_distortion(rounds, seconds / LONG_SECONDS) for rounds in sides]
+        if any(size > 2 * limit for size, _ in distortions):
+            return with_margin
+        if any(size - error > limit / 2 for size, error in distortions):
             break
-        fair = seconds
+        fair, with_margin = seconds, fair
     return fair
 
 
-def _distortion(rounds: Rounds, share: float) -> float:
-    """How far cutting the rounds to that share moves their log median, less a standard error."""
+def _distortion(rounds: Rounds, share: float) -> tuple[float, float]:
+    """How far cutting the rounds to that share moves their log median, and its standard error."""
     moves = []
     for times in rounds:
         ends = np.cumsum(times)
         kept = times[: np.searchsorted(ends, share * ends[-1]) + 1]
         moves.append(math.log(statistics.median(kept) / statistics.median(times)))
     low, middle, high = np.percentile(moves, [25, 50, 75])
-    return float(abs(middle) - (high - low) / math.sqrt(len(moves)))
+    return float(abs(middle)), float(high - low) / math.sqrt(len(moves))

@@ -1,5 +1,7 @@
 """The gate's rounds are as short as the refilling of the caches allows."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -12,19 +14,23 @@ from normcheck.suites._workloads import Workload
 
 
 class Side:
-    """A side whose calls take `cold` times as long in the first `refill` seconds of a round."""
+    """A side whose calls take `cold` times as long in the first `refill` seconds of a round.
+
+    Given several lengths of refill, its rounds take them in turn.
+    """
 
     can_run, verdict = True, Verdict(PASSED)
 
     def __init__(self, call=1e-4, refill=0.0, cold=2.0, noise=0.0):
-        self.call, self.refill, self.cold, self.noise = call, refill, cold, noise
+        self.call, self.cold, self.noise = call, cold, noise
+        self.refills = itertools.cycle(np.atleast_1d(refill))
         self.random, self.asked = np.random.default_rng(0), []
 
     def round(self, seconds):
         self.asked.append(seconds)
-        times, clock = [], 0
+        times, clock, refill = [], 0, next(self.refills)
         while clock < seconds:
-            factor = self.cold if clock < self.refill else 1
+            factor = self.cold if clock < refill else 1
             times.append(self.call * factor * self.random.lognormal(0, self.noise))
             clock += times[-1]
         return times
@@ -44,8 +50,11 @@ class Side:
     [
         ({}, 5, 0.0025),
         ({"call": 0.1}, 5, 0.0025),
-        ({"refill": 0.002}, 5, 0.005),
-        ({"refill": 0.004}, 5, 0.01),
+        ({"refill": 0.002, "cold": 1.05}, 5, 0.005),
+        ({"refill": 0.004, "cold": 1.05}, 5, 0.01),
+        ({"refill": 0.002}, 5, 0.01),
+        ({"refill": 0.004}, 5, 0.02),
+        ({"refill": 0.004, "cold": 0.8}, 5, 0.02),
         ({"refill": 0.007}, 5, 0.02),
         ({"refill": 0.009, "noise": 0.2}, 5, 0.02),
         ({"refill": 0.007, "cold": 0.9}, 5, 0.02),
@@ -58,7 +67,10 @@ def test_the_side_that_settles_last_sets_the_length(side, threshold, wanted):
     assert shortest_fair(sides, threshold) == shortest_fair(sides[::-1], threshold) == wanted
 
 
-@pytest.mark.parametrize(("refill", "shortest"), [(0, 0.0025), (0.007, LONG_SECONDS)])
+@pytest.mark.parametrize(
+    ("refill", "shortest"),
+    [(0, 0.0025), (0.007, LONG_SECONDS), ([0.004] * 12 + [0.008] * 8, LONG_SECONDS)],
+)
 def test_a_base_that_is_slow_to_warm_up_does_not_hide_a_regression(refill, shortest):
     base, head = Side(refill=refill), Side(call=1.1e-4)
     gate = Gate(
