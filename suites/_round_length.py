@@ -23,14 +23,14 @@ Rounds = list[list[float]]
 def shortest_fair(sides: Sequence[Rounds], threshold: float) -> float:
     """The seconds after which each side's long rounds have shown the median that they end with."""
     limit = math.log1p(threshold / 100)
-    fair = with_margin = LONG_SECONDS
+    fair = LONG_SECONDS
     for seconds in _SHORTER_SECONDS:
         distortions = [_distortion(rounds, seconds / LONG_SECONDS) for rounds in sides]
         if any(size > 2 * limit for size, _ in distortions):
-            return with_margin
+            return min(2 * fair, LONG_SECONDS)
         if any(size - error > limit / 2 for size, error in distortions):
             break
-        fair, with_margin = seconds, fair
+        fair = seconds
     return fair
 
 
