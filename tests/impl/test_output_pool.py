@@ -91,3 +91,12 @@ def test_an_output_starts_clear_of_its_inputs_and_has_the_same_bits_there(mode, 
                 assert all((address(output) - address(p)) % period != 64 for p in parameters)
         results.append((y.numpy(), dx.numpy()))
     assert all(np.array_equal(results[0], other) for other in results[1:])
+
+
+@pytest.mark.parametrize("width", [64, 768, 1024])
+def test_dx_starts_well_clear_of_x_wherever_gamma_is(width):
+    ones = np.ones((2**20 // width + 1, width), np.float32)
+    dy, x = placed(ones, 256), placed(ones, 256)
+    for offset in range(0, PAGE, 64):
+        _, dx = forward_and_backward(dy, x, placed(ones[0], offset), None)
+        assert (address(dx) - address(x)) % PAGE > 12 * 64

@@ -8,11 +8,19 @@
 namespace normcheck::cpu {
 namespace {
 
-// The time added, in percent, by an input at that address when the output is at zero.
-int Penalty(uintptr_t address) {
-  constexpr int kFromFourLinesBehind[] = {2, 6, 25, 100, 10, 6, 3, 1};
-  const size_t index = (address / kLineBytes + 4) % (kAliasBytes / kLineBytes);
-  return index < std::size(kFromFourLinesBehind) ? kFromFourLinesBehind[index] : 0;
+// The time added, in percent, by an input that is so many lines behind the output, or ahead of it.
+// A matrix can be held up by stores a dozen lines away, which is not seen of a parameter.
+constexpr int kMatrixBehind[] = {100, 25, 10, 10, 10, 8, 6, 5, 4, 4, 3, 2};
+constexpr int kParameterBehind[] = {100, 25, 6, 2};
+constexpr int kLevelOrAhead[] = {10, 6, 3, 1};
+
+// For an input at that address when the output is at zero.
+template <size_t kReach>
+int Penalty(uintptr_t address, const int (&when_behind)[kReach]) {
+  constexpr size_t kLines = kAliasBytes / kLineBytes;
+  const size_t ahead = address / kLineBytes % kLines, between = kLines - 1 - ahead;
+  if (ahead < std::size(kLevelOrAhead)) return kLevelOrAhead[ahead];
+  return between < kReach ? when_behind[between] : 0;
 }
 
 }  // namespace
@@ -32,12 +40,14 @@ size_t OutputOffset(const Norm& norm, const NormReads& reads) {
     int sum = 0;
     for (const void* matrix : {reads.x, reads.dy}) {
       const uintptr_t start = reinterpret_cast<uintptr_t>(matrix) - offset;
-      if (matrix) sum += kSampledRows * (Penalty(start) + Penalty(start + rows_ahead * row_bytes));
+      for (const uintptr_t row : {start, start + rows_ahead * row_bytes}) {
+        if (matrix) sum += kSampledRows * Penalty(row, kMatrixBehind);
+      }
     }
     for (const void* parameter : {reads.gamma, reads.beta}) {
       const uintptr_t start = reinterpret_cast<uintptr_t>(parameter) - offset;
       for (int row = 0; parameter && row < kSampledRows; ++row) {
-        sum += Penalty(start - row * row_bytes);
+        sum += Penalty(start - row * row_bytes, kParameterBehind);
       }
     }
     return sum;
