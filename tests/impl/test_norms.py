@@ -215,6 +215,23 @@ def test_a_row_keeps_its_bits_wherever_it_falls_in_the_pipeline(norm, dtype, wid
         assert bits(0, count) == b"".join(alone[:count]), count
 
 
+@norms
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("beyond_a_mib", [0, 1049])
+def test_a_wide_row_has_the_same_bits_in_strips_of_columns(norm, dtype, beyond_a_mib):
+    """Up to 16 such rows are written in strips, and 12 or more past the cache; 18 go row by row."""
+    width = 2**20 // FLOATS[dtype].itemsize + beyond_a_mib
+    _, x, *parameters = inputs(norm, (3, width), (width,), FLOATS[dtype], FLOATS[dtype])
+    huge = {"float16": 1e3, "float64": 1e200}.get(dtype, 1e30)
+    x = x * tf.constant(np.array([[1], [huge], [1]]), dtype) + tf.constant([[0], [0], [99]], dtype)
+    x = tf.tile(x, [6, 1])
+    by_rows = getattr(impl, norm)(x, *parameters).numpy()
+    for rows in (1, 2, 3, 16):
+        assert (
+            getattr(impl, norm)(x[:rows], *parameters).numpy().tobytes() == by_rows[:rows].tobytes()
+        )
+
+
 @pytest.mark.parametrize("width", [5, 64, 300])
 @pytest.mark.parametrize("every_third_row", [1, 1e12])
 def test_every_row_of_the_pipeline_reaches_dbeta_once(width, every_third_row):

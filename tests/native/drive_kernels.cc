@@ -114,6 +114,10 @@ int main() {
     for (const int64_t width : {64, 768, 800}) {  // Large enough to stream.
       DriveNorm({true, dtype, dtype, 6400000 / width + 3, width, 1e-5}, true, true);
     }
+    const int64_t wide = (1 << 20) / SizeOf(dtype);  // Forward takes strips, of 16 rows at most.
+    for (const int64_t rows : {1, 16, 17}) {
+      DriveNorm({true, dtype, dtype, rows, wide + 3 * (rows == 1), 1e-5}, true, true);
+    }
   }
   for (const auto& [rows, width] : shapes) {
     for (const bool tame : {true, false}) {

@@ -10,11 +10,11 @@
 #include <memory>
 
 #include "cpu/gradient_terms.h"
+#include "cpu/strips.h"
 
 namespace normcheck::cpu {
 namespace {
 
-constexpr int64_t kStripColumns = 1024;
 constexpr int64_t kRowsInRun = 8;  // So a term of dgamma or dbeta meets at most 8 roundings.
 
 struct Plan {
@@ -97,21 +97,9 @@ class Backward {
 
   void ByStrips(void* scratch, const RunTasks& run) const {
     auto* terms = static_cast<RowTerms<R>*>(scratch);
-    const int64_t task_rows = CeilDiv(kTaskElements, width_);
-    run(CeilDiv(rows_, task_rows), [&](int64_t task) {
-      for (int64_t row = task * task_rows; row < std::min(rows_, (task + 1) * task_rows); ++row) {
-        terms[row] = pipeline_.Measure(row);
-      }
-    });
-    const int64_t task_columns =
-        RoundUp(std::max(CeilDiv(kTaskElements, rows_), width_ / 64), kStripColumns);
-    run(CeilDiv(width_, task_columns), [&](int64_t task) {
-      const int64_t end = std::min(width_, (task + 1) * task_columns);
-      WithStreaming(stream_, [&](auto stream) {
-        for (int64_t begin = task * task_columns; begin < end; begin += kStripColumns) {
-          Strip<stream>(begin, std::min(end, begin + kStripColumns), terms);
-        }
-      });
+    const Strips<T> strips(rows_, width_);
+    strips.Run(pipeline_, terms, stream_, run, [&](int64_t begin, int64_t end, auto stream) {
+      Strip<stream>(strips, begin, end, terms);
     });
   }
 
@@ -147,16 +135,13 @@ class Backward {
   }
 
   template <bool kStream>
-  void Strip(int64_t begin, int64_t end, const RowTerms<R>* terms) const {
+  void Strip(const Strips<T>& strips, int64_t begin, int64_t end, const RowTerms<R>* terms) const {
     Columns<R> runs[kStripColumns / lanes];
     ColumnTotals<R> totals[kStripColumns / lanes];
     const Sink sink{runs, totals, 0, rows_, end - begin};
-    constexpr int64_t kStripBytes = kStripColumns * sizeof(T);
-    const int64_t ahead = width_ * sizeof(T);
     for (int64_t row = 0; row < rows_; ++row) {
       const T *x = x_ + row * width_ + begin, *dy = dy_ + row * width_ + begin;
-      // Two rows on, which at the foot of this strip is at the head of the next.
-      const int64_t far_ahead = ((row + 2) % rows_ - row) * ahead + (row + 2) / rows_ * kStripBytes;
+      const int64_t ahead = strips.Ahead(), far_ahead = strips.FarAhead(row);
       const auto write = WriterOf<kStream, true>(row, begin, terms[row], runs, ahead);
       ForEachVector<R>(0, end - begin, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
         FetchInput(x, i, extent, ahead, far_ahead);
