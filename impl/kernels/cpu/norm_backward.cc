@@ -141,7 +141,7 @@ class Backward {
     const Sink sink{runs, totals, 0, rows_, end - begin};
     for (int64_t row = 0; row < rows_; ++row) {
       const T *x = x_ + row * width_ + begin, *dy = dy_ + row * width_ + begin;
-      const int64_t ahead = strips.Ahead(), far_ahead = strips.FarAhead(row);
+      const int64_t ahead = strips.Ahead(row, 1), far_ahead = strips.Ahead(row, 2);
       const auto write = WriterOf<kStream, true>(row, begin, terms[row], runs, ahead);
       ForEachVector<R>(0, end - begin, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
         FetchInput(x, i, extent, ahead, far_ahead);

@@ -72,7 +72,7 @@ class Forward {
     strips.Run(pipeline_, terms, stream_, run, [&](int64_t begin, int64_t end, auto stream) {
       for (int64_t row = 0; row < rows_; ++row) {
         const T* x = x_ + row * width_;
-        const int64_t ahead = strips.Ahead(), far_ahead = strips.FarAhead(row);
+        const int64_t ahead = strips.Ahead(row, 1), far_ahead = strips.Ahead(row, 2);
         const auto write = WriterOf<decltype(stream)::value, true>(row, terms[row], ahead);
         ForEachVector<R>(begin, end, [&](int64_t i, auto extent) NORMCHECK_INLINE_LAMBDA {
           FetchInput(x, i, extent, ahead, far_ahead);

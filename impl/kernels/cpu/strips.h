@@ -35,13 +35,10 @@ class Strips {
     });
   }
 
-  // The bytes to prefetch ahead: one row on.
-  HWY_INLINE int64_t Ahead() const { return width_ * sizeof(T); }
-
-  // Two rows on, which at the foot of a strip is at the head of the next.
-  HWY_INLINE int64_t FarAhead(int64_t row) const {
-    constexpr int64_t kStripBytes = kStripColumns * sizeof(T);
-    return ((row + 2) % rows_ - row) * Ahead() + (row + 2) / rows_ * kStripBytes;
+  // The bytes from `row` to the one so many steps on. After the foot of a strip comes the next head.
+  HWY_INLINE int64_t Ahead(int64_t row, int64_t steps) const {
+    const int64_t rows_on = (row + steps) % rows_ - row, strips_on = (row + steps) / rows_;
+    return (rows_on * width_ + strips_on * kStripColumns) * static_cast<int64_t>(sizeof(T));
   }
 
  private:
