@@ -35,7 +35,7 @@ class Strips {
     });
   }
 
-  // The bytes from `row` to the one so many steps on. After the foot of a strip comes the next head.
+  // The bytes from `row` to the one so many steps on. Past the last row, the next strip begins.
   HWY_INLINE int64_t Ahead(int64_t row, int64_t steps) const {
     const int64_t rows_on = (row + steps) % rows_ - row, strips_on = (row + steps) / rows_;
     return (rows_on * width_ + strips_on * kStripColumns) * static_cast<int64_t>(sizeof(T));
