@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from normcheck.reports import _plots
 from normcheck.reports._document import Figure, Finding, Section, Table, counted, duration
+from normcheck.reports._gate_statistics import BY_MEAN
 from normcheck.reports._record import Record
 
 _FAILING = ("regression", "wrong", "missing")
@@ -71,7 +73,8 @@ class GateResult(Record):
             + self.notes,
             findings=[
                 Finding(f"{row['case']}: {row['verdict']}", [], [("reason", row["message"])])
-                for _, row in table[table["verdict"].isin(["wrong", "missing"])].iterrows()
+                for _, row in table.iterrows()
+                if row["verdict"] in ("wrong", "missing") or _is_by_mean(row)
             ],
             figures=[Figure("HEAD's time over BASE's, with its interval", draw)] * bool(len(timed)),
         )
@@ -79,14 +82,15 @@ class GateResult(Record):
     def _cases(self) -> pd.DataFrame:
         def line(row: "pd.Series[float]") -> dict[str, object]:
             timed = pd.notna(row["ratio"])
-            excused = "as expected" in str(row["message"])
+            remarks = [BY_MEAN] * _is_by_mean(row)
+            remarks += ["with an expected failure"] * ("as expected" in str(row["message"]))
             return {
                 "case": row["case"],
                 "BASE": duration(row["base_seconds"]),
                 "HEAD": duration(row["head_seconds"]),
                 "HEAD/BASE": f"{row['ratio']:.3f}" if timed else "",
                 "interval": f"{row['low']:.3f} to {row['high']:.3f}" if timed else "",
-                "verdict": f"{row['verdict']}{', with an expected failure' * excused}",
+                "verdict": ", ".join([str(row["verdict"]), *remarks]),
             }
 
         return pd.DataFrame([line(row) for _, row in self.table.iterrows()])
@@ -114,6 +118,10 @@ class GateResult(Record):
                 f"Both sides loaded the same {counted(len(shared), 'file')}: {_listed(shared)}"
             )
         return notes
+
+
+def _is_by_mean(row: "pd.Series[Any]") -> bool:
+    return str(row["message"]).startswith(f"judged {BY_MEAN}")
 
 
 def _listed(paths: list[str]) -> str:

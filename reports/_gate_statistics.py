@@ -10,10 +10,14 @@ from scipy import special
 
 LEAST_GENERATIONS = 3
 
+BY_MEAN = "by the mean call"
+"""In the message of a row whose times and interval are those of means, not of medians."""
+
 Visits = Sequence[Sequence[float]]
 """One pair of processes on one case: for each visit, the log ratio of each round."""
 
-_FALSE_ALARM_RATE = 0.05  # For all cases together, since any one of them fails the gate.
+# For all cases together, since any one of them fails the gate.
+FALSE_ALARMS_BY_MEDIAN, FALSE_ALARMS_BY_MEAN = 0.05, 0.01
 _MISS_RATE = 0.025  # For each case: a slower one gets through only if its own interval errs.
 _LEAST_SPREAD = 0.01  # A few rounds can agree by luck more closely than any machine does.
 
@@ -23,16 +27,22 @@ class Interval:
     ratio: float
     low: float
     high: float
+    error: float
 
     @classmethod
-    def around(cls, log_ratio: float, error: float, freedom: float, cases: int) -> "Interval":
+    def around(cls, log_ratio: float, error: float, freedom: float, alarms: float) -> "Interval":
         """Student's interval, from the standard error of the log ratio."""
         below = above = math.inf
         if freedom > 0:
-            below = error * special.stdtrit(freedom, 1 - _FALSE_ALARM_RATE / cases)
+            below = error * special.stdtrit(freedom, 1 - alarms)
             above = error * special.stdtrit(freedom, 1 - _MISS_RATE)
         ends = (log_ratio, log_ratio - below, log_ratio + above)
-        return cls(*(math.exp(end) if end < 100 else math.inf for end in ends))
+        ratio, low, high = (math.exp(end) if end < 100 else math.inf for end in ends)
+        return cls(ratio, low, high, error)
+
+    def leans_beyond(self, threshold: float) -> bool:
+        """By over a standard error, which is more than any one outlier can bring about."""
+        return math.log(self.ratio) - self.error > math.log1p(threshold / 100)
 
     def verdict(self, threshold: float) -> str:
         """`threshold` is in percent."""
@@ -48,7 +58,9 @@ class Interval:
         }
 
 
-def intervals(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+def intervals(
+    cases: Sequence[Sequence[Visits]], false_alarms: float = FALSE_ALARMS_BY_MEDIAN
+) -> list[Interval]:
     """A random-effects model: each generation has its luck, and each visit and round its noise."""
     scatters = [_Scatter(case) for case in cases]
     # Three generations say little about luck, so a case is given at least the usual scatter.
@@ -65,7 +77,7 @@ def intervals(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
             luck = max(0, max(s.between, usual * s.jitter) - s.noise) / s.typical_size
             error = math.sqrt(s.noise / s.rounds + luck * s.concentration)
             freedom = min(pooled, s.rounds // 2)
-        found.append(Interval.around(s.mean, error, freedom, len(cases)))
+        found.append(Interval.around(s.mean, error, freedom, false_alarms / len(cases)))
     return found
 
 
@@ -114,4 +126,4 @@ def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int
     errors = [0.93 * s["iqr"] / s["median"] / math.sqrt(s["rounds"]) for s in (base, head)]
     freedom = min(base["rounds"], head["rounds"]) - 1
     log_ratio = math.log(head["median"] / base["median"])
-    return Interval.around(log_ratio, math.hypot(*errors), freedom, cases)
+    return Interval.around(log_ratio, math.hypot(*errors), freedom, FALSE_ALARMS_BY_MEDIAN / cases)

@@ -1,17 +1,15 @@
 """Times BASE against HEAD until every case is decided, or the time is used up."""
 
-import math
 import random
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from normcheck.reports import _gate_statistics
-from normcheck.reports._gate_statistics import Interval
 from normcheck.suites import _machine, _round_length
 from normcheck.suites._contestant import Contestant, interleave
+from normcheck.suites._evidence import Evidence
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
@@ -25,14 +23,11 @@ _VISIT_SECONDS = 0.2  # Each visit to a case places its inputs anew, with new lu
 @dataclass
 class _Case:
     workload: Workload
+    evidence: Evidence
     settled: dict[str, str] = field(default_factory=dict)
     """The verdict and its message, if they need no timing."""
     label: str = ""
-    log_ratios: dict[int, list[list[float]]] = field(default_factory=dict)
-    """By generation, visit and round."""
-    medians: list[tuple[float, float]] = field(default_factory=list)
     long_rounds: tuple[Rounds, Rounds] = field(default_factory=lambda: ([], []))
-    interval: Interval | None = None
 
 
 class Gate:
@@ -46,7 +41,7 @@ class Gate:
     ) -> None:
         self._generations = Generations(base, head)
         self._threshold, self._is_expected = threshold, is_expected
-        self._cases = [_Case(workload) for workload in workloads]
+        self._cases = [_Case(workload, Evidence(threshold)) for workload in workloads]
         self.sources: list[dict[str, str]] = [{}, {}]
         self.notes: list[str] = []
         self.expected_failures: list[tuple[Contestant, Workload]] = []
@@ -75,7 +70,7 @@ class Gate:
                 self.sources = [
                     side.ask("sources") if side.process.running else {} for side in generation.sides
                 ]
-            self._estimate()
+            Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
             sweeps += 1
             cases = self._open_cases()
             if cases and len(cases) != said:
@@ -89,22 +84,19 @@ class Gate:
     def rows(self) -> list[dict[str, Any]]:
         rows = []
         for case in self._cases:
-            row = case.workload.identity() | {"verdict": "undecided", "message": case.label}
-            if case.interval and not case.settled:
-                base, head = map(statistics.median, zip(*case.medians, strict=True))
-                row |= case.interval.as_row(self._threshold)
-                row |= {"base_seconds": base, "head_seconds": head, "samples": len(case.medians)}
+            measured = {} if case.settled else case.evidence.as_row()
+            message = "; ".join(filter(None, [measured.get("message"), case.label]))
+            row = case.workload.identity() | {
+                "verdict": "undecided",
+                **measured,
+                "message": message,
+            }
             if case.settled.get("verdict") != "absent":
                 rows.append(row | case.settled)
         return rows
 
     def _open_cases(self) -> list[_Case]:
-        return [
-            case
-            for case in self._cases
-            if not case.settled
-            and (not case.interval or case.interval.verdict(self._threshold) == "undecided")
-        ]
+        return [case for case in self._cases if not case.settled and not case.evidence.is_decided]
 
     def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
         sides = generation.sides
@@ -117,18 +109,11 @@ class Gate:
             return
         base, head = self._rounds(case, sides, time.monotonic() + seconds)
         for side in sides:
-            if not case.log_ratios:
+            if not case.evidence:
                 side.check_again(case.workload)
             side.release()
-        if self._settle(case, sides):
-            return
-        pairs = [
-            (statistics.median(b), statistics.median(h)) for b, h in zip(base, head, strict=True)
-        ]
-        case.log_ratios.setdefault(generation.number, []).append(
-            [math.log(h / b) for b, h in pairs]
-        )
-        case.medians += pairs
+        if not self._settle(case, sides):
+            case.evidence.add_visit(generation.number, base, head)
 
     def _rounds(self, case: _Case, sides: Sequence[Contestant], end: float) -> list[Rounds]:
         """Each side's rounds of one visit. Long ones come first, and set the length of the rest."""
@@ -138,7 +123,7 @@ class Gate:
                 done < least or time.monotonic() < until
             )
 
-        count = 1 if case.log_ratios else _LEAST_ROUNDS
+        count = 1 if case.evidence else _LEAST_ROUNDS
         long = interleave(sides, _round_length.LONG_SECONDS, lambda done: go_on(done, count, 0))
         if not all(side.can_run for side in sides):
             return long
@@ -160,7 +145,7 @@ class Gate:
         base, head = (side.verdict for side in sides)
         if all(counts):
             return False
-        if counts[1] and case.log_ratios:
+        if counts[1] and case.evidence:
             return True  # BASE has failed late. What it measured before still stands.
         if counts[1]:
             case.settled = {"verdict": "new", "message": f"BASE: {base.status}. {base.message}"}
@@ -181,11 +166,3 @@ class Gate:
                 "message": "on both sides",
             }
         return True
-
-    def _estimate(self) -> None:
-        timed = [case for case in self._cases if case.log_ratios and not case.settled]
-        intervals = _gate_statistics.intervals([list(case.log_ratios.values()) for case in timed])
-        for case, interval in zip(timed, intervals, strict=True):
-            # A decided case is not sampled further, so its interval stays the one that decided it.
-            if not case.interval or case.interval.verdict(self._threshold) == "undecided":
-                case.interval = interval

@@ -44,6 +44,20 @@ def test_a_revision_brings_its_own_package_and_a_slower_head_is_a_regression(cli
     assert "Warning" not in result.text
 
 
+STALLING = """
+    import itertools, time
+    calls = itertools.count()
+    layer_norm = lambda *a: (next(calls) % 7 or time.sleep(0.1), right(*a))[1]
+"""
+
+
+def test_a_head_that_stalls_in_one_call_of_seven_is_a_regression(cli):
+    sides = candidate("", "base.py"), candidate(STALLING, "head.py")
+    result = cli("gate", *sides, *QUICK, "--budget=30")
+    assert (result.code, verdicts(result)) == (1, {"layer_norm": "regression"})
+    assert "regression, by the mean call" in result.text
+
+
 def test_k_takes_an_expression(cli):
     side = candidate(RMS)
     result = cli("gate", side, side, *QUICK, "--threshold=100000", "-k", "norm and not layer")
