@@ -2,18 +2,20 @@
 
 import os
 import shutil
-import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from normcheck.impl._cache import cache_folder
+from normcheck.suites import _revision
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
 
 
-def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> Launch:
+def launch_for(
+    side: str, python: str | None, common: Launch, folder: Path, warn: Callable[[str], None]
+) -> Launch:
     """A revision is unpacked into `folder`; the repository is left as it is."""
     program = shutil.which(python) if python else sys.executable
     if not program:
@@ -27,17 +29,13 @@ def launch_for(side: str, python: str | None, common: Launch, folder: Path) -> L
     revision, _, spec = side.removeprefix("git:").partition(":")
     if not revision or not spec:
         raise InputError(f"{side} is not of the form git:REV:CANDIDATE, such as git:main:kernel.py")
-    top = Path(_git("rev-parse", "--show-toplevel"))
-    try:
-        commit = _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    except InputError:
-        raise InputError(f"{revision} is not a revision of {top}. In CI, fetch it first") from None
+    top, commit = _revision.repository(), _revision.commit_of(revision)
     tree = folder / commit[:12]
-    tree.mkdir(parents=True)
-    # An index of its own, unlike `git archive`, also brings the files marked export-ignore.
-    environment = {"GIT_INDEX_FILE": str(folder / "index")}
-    _git("-C", str(top), "read-tree", commit, **environment)
-    _git("-C", str(top), "checkout-index", "--all", f"--prefix={tree}/", **environment)
+    for path in _revision.unpack(commit, tree):
+        warn(
+            f"Warning: {side} lacks its submodule {path}, whose commit is not on this machine. "
+            "Run `git submodule update --init --recursive`, and fetch that submodule's history"
+        )
 
     spec = os.path.expanduser(spec)
     if Path(spec).is_absolute():  # As it stands, it would name the working tree's file.
@@ -67,7 +65,7 @@ def strays(side: str, loaded: Iterable[str]) -> list[str]:
     """The files that a revision's side took from the working tree, as an editable install can."""
     if not side.startswith("git:"):
         return []
-    top = Path(_git("rev-parse", "--show-toplevel"))
+    top = _revision.repository()
     # Our own build cache holds one library for each revision, and may lie inside the repository.
     cache = cache_folder()
     return [
@@ -77,15 +75,3 @@ def strays(side: str, loaded: Iterable[str]) -> list[str]:
         and "/site-packages/" not in path
         and not Path(path).is_relative_to(cache)
     ]
-
-
-def _git(*arguments: str, **environment: str) -> str:
-    try:
-        done = subprocess.run(
-            ["git", *arguments], capture_output=True, text=True, env=os.environ | environment
-        )
-    except FileNotFoundError:
-        raise InputError("git:REV:CANDIDATE needs git, which is not installed") from None
-    if done.returncode:
-        raise InputError(f"git:REV:CANDIDATE needs a git repository: {done.stderr.strip()}")
-    return done.stdout.strip()

@@ -15,6 +15,9 @@ from normcheck._cli import main
 
 ROOT = Path(__file__).resolve().parent.parent
 
+QUICK = ("--shape=8x16", "--budget=0.1", "--threshold=900")
+"""The flags of a gate whose verdict no noise can change."""
+
 SOUND = """
 import numpy as np
 
@@ -49,6 +52,11 @@ class Result:
     def cases(self, status):
         table = self.table()
         return list(table[table["status"] == status]["case"])
+
+
+def verdicts(result):
+    table = result.table("gate.csv")
+    return dict(zip(table["case"].str.partition("/")[0], table["verdict"], strict=True))
 
 
 class Normcheck:

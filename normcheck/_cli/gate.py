@@ -84,17 +84,24 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     def is_expected(side: Contestant, workload: Workload) -> bool:
         return any(entry.matches(side.process.launch.spec, workload.id) for entry in entries)
 
+    warnings: list[str] = []
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
         scratch = Path(folder)
         base, head = loading_alike(
-            launch_for(arguments.base, arguments.base_python, common, scratch / "base"),
-            launch_for(arguments.head, arguments.head_python, common, scratch / "head"),
+            launch_for(
+                arguments.base, arguments.base_python, common, scratch / "base", warnings.append
+            ),
+            launch_for(
+                arguments.head, arguments.head_python, common, scratch / "head", warnings.append
+            ),
         )
         gate, problem = Gate(base, head, cases, arguments.threshold, is_expected), ""
         try:
             gate.run(budget, lambda line: print(f"normcheck: {line}", file=sys.stderr, flush=True))
         except KeyboardInterrupt:
             problem = "interrupted"
+        except CandidateError as error:
+            raise CandidateError("\n".join([str(error), *warnings])) from None
     for side, loaded in zip((arguments.base, arguments.head), gate.sources, strict=True):
         if found := [
             path for path in strays(side, loaded) if not Path(path).is_relative_to(scratch)
@@ -109,5 +116,5 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
         {"candidate": side.process.launch.spec, "case": workload.id, "status": "expected failure"}
         for side, workload in gate.expected_failures
     ]
-    notes = _expected_failures.notes_on(entries, seen) + gate.notes
+    notes = warnings + _expected_failures.notes_on(entries, seen) + gate.notes
     return {"rows": rows, "sources": gate.sources, "problem": problem, "notes": notes}

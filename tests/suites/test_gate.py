@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,37 +10,9 @@ import numpy as np
 import pytest
 
 from normcheck.reports import _gate_statistics
-from tests.support import candidate
+from tests.support import QUICK, candidate, verdicts
 
-QUICK = ("--shape=8x16", "--budget=0.1", "--threshold=900")
-SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.1) or right(*a)"
 RMS = "from normcheck.suites.catalogue._norm import Norm\nrms_norm = Norm().rms_norm"
-
-
-def verdicts(result):
-    table = result.table("gate.csv")
-    return dict(zip(table["case"].str.partition("/")[0], table["verdict"], strict=True))
-
-
-def git(*words):
-    subprocess.run(
-        ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words],
-        check=True,
-        capture_output=True,
-    )
-
-
-def test_a_revision_brings_its_own_package_and_a_slower_head_is_a_regression(cli):
-    candidate(name="src/mine/__init__.py")
-    Path("kernel.py").write_text("from mine import layer_norm")
-    for words in (["init"], ["add", "."], ["commit", "-m", "fast"]):
-        git(*words)
-    candidate(SLOW, "src/mine/__init__.py")
-    git("commit", "-am", "slow")
-    result = cli("gate", "git:HEAD~:kernel.py", "git:HEAD:kernel.py", *QUICK)
-    assert (result.code, verdicts(result)) == (1, {"layer_norm": "regression"})
-    assert result.text.count("src/mine/__init__.py") == 2
-    assert "Warning" not in result.text
 
 
 STALLING = """
@@ -117,22 +88,6 @@ def test_a_head_that_dies_as_its_inputs_are_freed_is_wrong(cli):
     """
     result = cli("gate", candidate("", "base.py"), candidate(source, "head.py"), *QUICK)
     assert (result.code, verdicts(result)) == (1, {"layer_norm": "wrong"})
-
-
-@pytest.mark.parametrize(
-    ("base", "words"),
-    [
-        ("git:nope:kernel.py", "nope is not a revision"),
-        ("git:HEAD", "git:REV:CANDIDATE"),
-        ("gone.py", "no such file"),
-        ("a.json", "one of each"),
-    ],
-)
-def test_a_side_that_cannot_be_had_exits_2(cli, base, words):
-    git("init")
-    result = cli("gate", base, candidate(), *QUICK)
-    assert result.code == 2
-    assert words in result.text
 
 
 def saved(name, cpu="one", iqr=0.01, **medians):
@@ -256,14 +211,3 @@ def test_a_candidate_runs_with_the_usual_garbage_collection_or_with_its_own(cli,
     """
     result = cli("gate", candidate(source), candidate(source), *QUICK, "--threshold=100000")
     assert verdicts(result) == {"layer_norm": "fine"}
-
-
-def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path):
-    candidate(name="built/kernel_code.py")
-    source = f"import sys; sys.path.append({str(tmp_path / 'built')!r}); from kernel_code import *"
-    Path("kernel.py").write_text(source)
-    for words in (["init"], ["add", "kernel.py"], ["commit", "-m", "first"]):
-        git(*words)
-    result = cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK)
-    assert result.code == 2
-    assert "kernel_code.py from the working tree" in result.text

@@ -1,0 +1,85 @@
+"""Copies the files of a git revision into a folder, and leaves the repository as it is."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from normcheck.suites._settings import InputError
+
+_SUBMODULE_MODE = "160000 "
+
+
+def repository() -> Path:
+    """The top of the working tree that holds the current folder."""
+    return Path(_git("rev-parse", "--show-toplevel"))
+
+
+def commit_of(revision: str) -> str:
+    try:
+        return _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except InputError:
+        raise InputError(
+            f"{revision} is not a revision of {repository()}. In CI, fetch it first"
+        ) from None
+
+
+def unpack(commit: str, tree: Path) -> list[Path]:
+    """Gives the submodules whose commits are not on this machine. Their folders stay empty."""
+    top = repository()
+    return [path.relative_to(tree) for path in _unpack(("-C", str(top)), top, commit, tree)]
+
+
+def _unpack(where: tuple[str, ...], checkout: Path, commit: str, tree: Path) -> Iterator[Path]:
+    """`where` points git to the repository, and `checkout` is where the user would have it."""
+    tree.mkdir(parents=True, exist_ok=True)
+    # An index of its own, unlike `git archive`, also brings the files marked export-ignore.
+    with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
+        index = {"GIT_INDEX_FILE": f"{folder}/index"}
+        _git(*where, "read-tree", commit, **index)
+        _git(*where, "checkout-index", "--all", f"--prefix={tree}/", **index)
+
+    for entry in _git(*where, "ls-tree", "-r", "-z", "--full-tree", commit).split("\0"):
+        if not entry.startswith(_SUBMODULE_MODE):
+            continue
+        fields, _, path = entry.partition("\t")
+        wanted, target = fields.split()[2], tree / path
+        for store in (checkout / path / ".git", *_stores(where, tree, path)):
+            inner = ("-C", str(target), f"--git-dir={store}", f"--work-tree={target}")
+            if _try_git(*inner, "cat-file", "-t", wanted) == "commit":
+                yield from _unpack(inner, checkout / path, wanted, target)
+                break
+        else:
+            yield target
+
+
+def _stores(where: tuple[str, ...], tree: Path, path: str) -> Iterator[Path]:
+    """Where git keeps a submodule by its name, which lasts when it is moved or removed."""
+    query = ("config", "-z", f"--file={tree / '.gitmodules'}", "--get-regexp", r"\.path$")
+    for setting in _try_git(*where, *query).split("\0"):
+        key, _, value = setting.partition("\n")
+        if value == path:
+            name = key.removeprefix("submodule.").removesuffix(".path")
+            for flag in ("--git-dir", "--git-common-dir"):  # They differ in a linked worktree.
+                yield Path(where[1], _git(*where, "rev-parse", flag), "modules", name)
+
+
+def _try_git(*arguments: str) -> str:
+    try:
+        return _git(*arguments)
+    except InputError:
+        return ""
+
+
+def _git(*arguments: str, **environment: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], capture_output=True, env=os.environ | environment
+        )
+    except FileNotFoundError:
+        raise InputError("git:REV:CANDIDATE needs git, which is not installed") from None
+    if done.returncode:
+        why = done.stderr.decode(errors="replace").strip()
+        raise InputError(f"git:REV:CANDIDATE needs a git repository: {why}")
+    return os.fsdecode(done.stdout).removesuffix("\n")

@@ -1,0 +1,131 @@
+"""The gate's sides of the form git:REV:CANDIDATE."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import QUICK, candidate, verdicts
+
+SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.1) or right(*a)"
+
+
+LOCAL = ("-c", "protocol.file.allow=always")
+
+
+def git(*words):
+    subprocess.run(
+        ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *LOCAL, *words],
+        check=True,
+        capture_output=True,
+    )
+
+
+def test_a_revision_brings_its_own_package_and_a_slower_head_is_a_regression(cli):
+    candidate(name="src/mine/__init__.py")
+    Path("kernel.py").write_text("from mine import layer_norm")
+    for words in (["init"], ["add", "."], ["commit", "-m", "fast"]):
+        git(*words)
+    candidate(SLOW, "src/mine/__init__.py")
+    git("commit", "-am", "slow")
+    result = cli("gate", "git:HEAD~:kernel.py", "git:HEAD:kernel.py", *QUICK)
+    assert (result.code, verdicts(result)) == (1, {"layer_norm": "regression"})
+    assert result.text.count("src/mine/__init__.py") == 2
+    assert "Warning" not in result.text
+
+
+@pytest.mark.parametrize(
+    ("base", "words"),
+    [
+        ("git:nope:kernel.py", "nope is not a revision"),
+        ("git:HEAD", "git:REV:CANDIDATE"),
+        ("gone.py", "no such file"),
+        ("a.json", "one of each"),
+    ],
+)
+def test_a_side_that_cannot_be_had_exits_2(cli, base, words):
+    git("init")
+    result = cli("gate", base, candidate(), *QUICK)
+    assert result.code == 2
+    assert words in result.text
+
+
+def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path):
+    candidate(name="built/kernel_code.py")
+    source = f"import sys; sys.path.append({str(tmp_path / 'built')!r}); from kernel_code import *"
+    Path("kernel.py").write_text(source)
+    for words in (["init"], ["add", "kernel.py"], ["commit", "-m", "first"]):
+        git(*words)
+    result = cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK)
+    assert result.code == 2
+    assert "kernel_code.py from the working tree" in result.text
+
+
+def commit(folder="."):
+    git("-C", folder, "add", "--all")
+    git("-C", folder, "commit", "-m", "next")
+
+
+@pytest.fixture
+def with_submodules(tmp_path, monkeypatch):
+    """A repository whose kernel is in a submodule's submodule: fast at HEAD~, and slow at HEAD."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("inner", "outer", "top"):
+        git("init", name)
+    candidate(name="inner/code.py")
+    commit("inner")
+    git("-C", "outer", "submodule", "add", "../inner", "inner")
+    commit("outer")
+    monkeypatch.chdir("top")
+    git("submodule", "add", "--name", "a.name é", "../outer", "vendor/outer")
+    git("submodule", "update", "--init", "--recursive")
+    Path("kernel.py").write_text("from vendor.outer.inner.code import layer_norm")
+    commit()
+    candidate(SLOW, "vendor/outer/inner/code.py")
+    for folder in ("vendor/outer/inner", "vendor/outer", "."):
+        commit(folder)
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("state", ["checked out", "removed", "in a hook", "in another worktree"])
+def test_a_revision_brings_its_submodules_as_they_were(cli, with_submodules, monkeypatch, state):
+    git("config", "submodule.recurse", "true")
+    if state == "removed":
+        shutil.rmtree("vendor")
+    elif state == "in a hook":
+        monkeypatch.setenv("GIT_DIR", str(Path(".git").resolve()))
+    elif state == "in another worktree":
+        git("-c", "submodule.recurse=false", "worktree", "add", "../other")
+        monkeypatch.chdir("../other")
+    before = files()
+    result = cli("gate", "git:HEAD~:kernel.py", "git:HEAD:kernel.py", *QUICK, "--out=../report")
+    assert result.code == 1
+    assert "1 regression" in result.text
+    assert "Warning" not in result.text
+    assert files() == before
+
+
+@pytest.mark.parametrize(("base", "code"), [("kernel.py", 2), ("alone.py", 0)])
+def test_a_submodule_that_was_never_fetched_is_named(cli, with_submodules, monkeypatch, base, code):
+    candidate(name="alone.py")
+    commit()
+    git("clone", ".", "../clone")
+    monkeypatch.chdir("../clone")
+    result = cli("gate", f"git:HEAD:{base}", "alone.py", *QUICK, "--threshold=100000")
+    assert result.code == code
+    assert f"git:HEAD:{base} lacks its submodule vendor/outer" in result.text
+
+
+@pytest.mark.parametrize("index", ["--sparse-index", "--no-sparse-index"])
+def test_a_revision_is_whole_in_a_sparse_checkout(cli, index):
+    candidate(name="elsewhere/code.py")
+    Path("kernel.py").write_text("from elsewhere.code import layer_norm")
+    git("init")
+    commit()
+    git("sparse-checkout", "set", "--cone", index, "nothing")
+    result = cli("gate", "git:HEAD:kernel.py", candidate(name="a.py"), *QUICK, "--threshold=100000")
+    assert (result.code, verdicts(result)) == (0, {"layer_norm": "fine"})
