@@ -196,9 +196,8 @@ class Process:
                 )
             except OSError as error:
                 raise CandidateError(f"cannot run {launch.python}: {error.strerror}") from None
-        if launch.threads and launch.threads < _machine.cores() and sys.platform == "linux":
-            # Many thread pools take their size from the affinity mask alone.
-            os.sched_setaffinity(self._child.pid, sorted(os.sched_getaffinity(0))[: launch.threads])
+        if launch.threads:  # Many thread pools take their size from the affinity mask alone.
+            _machine.confine(self._child.pid, launch.threads)
 
     def _exchange(self, request: Any, seconds: float) -> Any:
         self._seconds, self._deadline = seconds, time.monotonic() + seconds

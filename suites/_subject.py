@@ -122,7 +122,7 @@ class Subject:
 
 def _has_one_thread() -> bool:
     limits = (os.environ.get(name) for name in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"))
-    return _machine.cores() == 1 or "1" in limits
+    return _machine.visible_cores() == 1 or "1" in limits
 
 
 def _bytes(call: Call) -> int:
