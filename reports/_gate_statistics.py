@@ -127,3 +127,10 @@ def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int
     freedom = min(base["rounds"], head["rounds"]) - 1
     log_ratio = math.log(head["median"] / base["median"])
     return Interval.around(log_ratio, math.hypot(*errors), freedom, FALSE_ALARMS_BY_MEDIAN / cases)
+
+
+def interval_of_saved_means(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:
+    errors = [s["stddev"] / s["mean"] / math.sqrt(s["rounds"]) for s in (base, head)]
+    freedom = min(base["rounds"], head["rounds"]) - 1
+    log_ratio = math.log(head["mean"] / base["mean"])
+    return Interval.around(log_ratio, math.hypot(*errors), freedom, FALSE_ALARMS_BY_MEAN / cases)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from normcheck.reports._gate_statistics import interval_of_saved
+from normcheck.reports._gate_statistics import BY_MEAN, interval_of_saved, interval_of_saved_means
 from normcheck.reports._record import RecordError
 
 
@@ -23,6 +23,7 @@ class Saved:
             details = {b["fullname"]: b.get("extra_info") or {} for b in data["benchmarks"]}
             statistics = {
                 b["fullname"]: {key: float(b["stats"][key]) for key in ("median", "iqr", "rounds")}
+                | _mean_in(b["stats"])
                 for b in data["benchmarks"]
             }
             for name, s in statistics.items():
@@ -52,6 +53,13 @@ class Saved:
         return len(candidates) == 1 and all("case" in each for each in self.details.values())
 
 
+def _mean_in(stats: dict[str, Any]) -> dict[str, float]:
+    """Only a warning needs it, so a file can do without."""
+    found = {key: stats.get(key) for key in ("mean", "stddev")}
+    usable = {k: v for k, v in found.items() if isinstance(v, float | int) and 0 <= v < math.inf}
+    return usable if usable == found and usable["mean"] else {}
+
+
 def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, Any]], list[str]]:
     """The gate's rows and notes."""
     # Files of one candidate each are matched by case, so that two candidates can be compared.
@@ -63,13 +71,21 @@ def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, 
     shared = old.keys() & new.keys()
     if not shared:
         raise RecordError("the two files have no benchmark in common, so nothing was compared")
-    rows = []
+    rows, warnings = [], []
     for case in {**old, **new}:
         row: dict[str, Any] = {"case": case, "message": ""}
         if case in shared:
             before, after = base.statistics[old[case]], head.statistics[new[case]]
             row |= interval_of_saved(before, after, len(shared)).as_row(threshold)
             row |= {"base_seconds": before["median"], "head_seconds": after["median"]}
+            if row["verdict"] != "regression" and "mean" in before and "mean" in after:
+                # No verdict: between runs that were not interleaved, a mean moves too easily.
+                means = interval_of_saved_means(before, after, len(shared))
+                if means.verdict(threshold) == "regression":
+                    warnings.append(
+                        f"Warning: {BY_MEAN}, HEAD/BASE is {means.ratio:.3f} for {case}. Some of "
+                        "HEAD's calls stall, or its run was disturbed; the live gate can tell which"
+                    )
             if head.details[new[case]].get("status") == "expected failure":
                 row["message"] = "HEAD is wrong, as expected"
         elif case in old:
@@ -85,4 +101,4 @@ def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, 
         notes.insert(
             0, f"Warning: the hardware differs. BASE: {base.hardware}. HEAD: {head.hardware}"
         )
-    return rows, notes
+    return rows, notes + warnings

@@ -126,6 +126,20 @@ def test_saved_files_are_compared_whole_and_say_so_if_cases_were_selected(cli, f
     assert ("Warning: -k, --shape and --dtype do not apply" in result.text) == bool(flags)
 
 
+@pytest.mark.parametrize(
+    ("mean", "stddev", "warns"),
+    [(2.0, 1.0, True), (2.0, 7.0, False), (1.0, 0.01, False), (0, 0, False), (None, "x", False)],
+)
+def test_a_saved_head_whose_mean_alone_is_slower_passes_with_a_warning(cli, mean, stddev, warns):
+    for name, more in (("base.json", (1.0, 0.01)), ("head.json", (mean, stddev))):
+        data = json.loads(Path(saved(name, a=1.0)).read_text())
+        data["benchmarks"][0]["stats"].update(zip(("mean", "stddev"), more, strict=True))
+        Path(name).write_text(json.dumps(data))
+    result = cli("gate", "base.json", "head.json")
+    assert result.code == 0
+    assert ("Warning: by the mean call, HEAD/BASE is 2.000 for a" in result.text) == warns
+
+
 def simulated(random, cases, luck=0.0, visit_luck=0.0, noise=0.05):
     """Log ratios of identical code: three generations, of two visits, of eight rounds."""
     rounds = random.normal(0, noise, (cases, 3, 2, 8))
