@@ -1,5 +1,6 @@
 """What this machine has: cores, memory and GPUs."""
 
+import contextlib
 import os
 import platform
 import random
@@ -38,7 +39,8 @@ def confine(pid: int, count: int) -> None:
     if count < visible_cores() and sys.platform == "linux":
         allowed = sorted(os.sched_getaffinity(0))
         first = count * int(_PLACE * (len(allowed) // count))
-        os.sched_setaffinity(pid, allowed[first : first + count])
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setaffinity(pid, allowed[first : first + count])
 
 
 def hardware() -> str:

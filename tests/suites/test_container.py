@@ -71,6 +71,15 @@ def test_free_memory_is_within_the_limit(container, membership, files, free):
     assert _machine.free_memory() <= free
 
 
+def test_a_sandbox_that_forbids_choosing_cores_does_not_stop_the_gate(cli, container, monkeypatch):
+    def forbidden(pid, cores):
+        raise PermissionError
+
+    container("0::/", {"cpu.max": "100000 100000"})
+    monkeypatch.setattr(os, "sched_setaffinity", forbidden)
+    assert cli("gate", candidate(), candidate(), *QUICK, "--threshold=100000").code == 0
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_under_a_quota_both_sides_get_that_many_threads_on_the_same_cores(cli, container):
     container("0::/", {"cpu.max": "100000 100000"})
