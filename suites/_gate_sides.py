@@ -31,11 +31,8 @@ def launch_for(
         raise InputError(f"{side} is not of the form git:REV:CANDIDATE, such as git:main:kernel.py")
     top, commit = _revision.repository(), _revision.commit_of(revision)
     tree = folder / commit[:12]
-    for path in _revision.unpack(commit, tree):
-        warn(
-            f"Warning: {side} lacks its submodule {path}, whose commit is not on this machine. "
-            "Run `git submodule update --init --recursive`, and fetch that submodule's history"
-        )
+    for path, why in _revision.unpack(commit, tree).items():
+        warn(f"Warning: {side} lacks its submodule {path}: {why}")
 
     spec = os.path.expanduser(spec)
     if Path(spec).is_absolute():  # As it stands, it would name the working tree's file.

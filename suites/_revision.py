@@ -1,6 +1,7 @@
 """Copies the files of a git revision into a folder, and leaves the repository as it is."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,16 @@ from pathlib import Path
 from normcheck.suites._settings import InputError
 
 _SUBMODULE_MODE = "160000 "
+_NOT_FETCHED = (
+    "its commit is not on this machine. "
+    "Run `git submodule update --init --recursive`, and fetch that submodule's history"
+)
+
+
+class _GitError(InputError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"git:REV:CANDIDATE needs a git repository: {why}")
+        self.why = why
 
 
 def repository() -> Path:
@@ -25,13 +36,14 @@ def commit_of(revision: str) -> str:
         ) from None
 
 
-def unpack(commit: str, tree: Path) -> list[Path]:
-    """Gives the submodules whose commits are not on this machine. Their folders stay empty."""
+def unpack(commit: str, tree: Path) -> dict[Path, str]:
+    """Gives the submodules that stay empty, each with the reason. The kernel may not need them."""
     top = repository()
-    return [path.relative_to(tree) for path in _unpack(("-C", str(top)), top, commit, tree)]
+    lacking = _unpack(("-C", str(top)), top, commit, tree)
+    return {path.relative_to(tree): why for path, why in lacking.items()}
 
 
-def _unpack(where: tuple[str, ...], checkout: Path, commit: str, tree: Path) -> Iterator[Path]:
+def _unpack(where: tuple[str, ...], checkout: Path, commit: str, tree: Path) -> dict[Path, str]:
     """`where` points git to the repository, and `checkout` is where the user would have it."""
     tree.mkdir(parents=True, exist_ok=True)
     # An index of its own, unlike `git archive`, also brings the files marked export-ignore.
@@ -40,6 +52,7 @@ def _unpack(where: tuple[str, ...], checkout: Path, commit: str, tree: Path) -> 
         _git(*where, "read-tree", commit, **index)
         _git(*where, "checkout-index", "--all", f"--prefix={tree}/", **index)
 
+    lacking: dict[Path, str] = {}
     for entry in _git(*where, "ls-tree", "-r", "-z", "--full-tree", commit).split("\0"):
         if not entry.startswith(_SUBMODULE_MODE):
             continue
@@ -48,10 +61,16 @@ def _unpack(where: tuple[str, ...], checkout: Path, commit: str, tree: Path) -> 
         for store in (checkout / path / ".git", *_stores(where, tree, path)):
             inner = ("-C", str(target), f"--git-dir={store}", f"--work-tree={target}")
             if _try_git(*inner, "cat-file", "-t", wanted) == "commit":
-                yield from _unpack(inner, checkout / path, wanted, target)
+                try:
+                    lacking |= _unpack(inner, checkout / path, wanted, target)
+                except _GitError as error:
+                    shutil.rmtree(target)
+                    target.mkdir()
+                    lacking[target] = error.why
                 break
         else:
-            yield target
+            lacking[target] = _NOT_FETCHED
+    return lacking
 
 
 def _stores(where: tuple[str, ...], tree: Path, path: str) -> Iterator[Path]:
@@ -80,6 +99,5 @@ def _git(*arguments: str, **environment: str) -> str:
     except FileNotFoundError:
         raise InputError("git:REV:CANDIDATE needs git, which is not installed") from None
     if done.returncode:
-        why = done.stderr.decode(errors="replace").strip()
-        raise InputError(f"git:REV:CANDIDATE needs a git repository: {why}")
+        raise _GitError(done.stderr.decode(errors="replace").strip())
     return os.fsdecode(done.stdout).removesuffix("\n")

@@ -106,10 +106,11 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
         if found := [
             path for path in strays(side, loaded) if not Path(path).is_relative_to(scratch)
         ]:
-            raise InputError(
+            why = (
                 f"{side} loaded {found[0]} from the working tree, not from its revision. "
                 "Give it a Python with that revision installed, by --base-python or --head-python"
             )
+            raise InputError("\n".join([why, *warnings]))
     rows = gate.rows()
     seen = [{"candidate": head.spec, "case": row["case"], "status": ""} for row in rows]
     seen += [

@@ -120,6 +120,20 @@ def test_a_submodule_that_was_never_fetched_is_named(cli, with_submodules, monke
     assert f"git:HEAD:{base} lacks its submodule vendor/outer" in result.text
 
 
+def test_a_submodule_that_cannot_be_checked_out_is_left_empty(cli, with_submodules):
+    Path("vendor/outer/.gitattributes").write_text("z.bin filter=remote")
+    Path("vendor/outer/z.bin").write_text("a pointer")
+    commit("vendor/outer")
+    candidate("import os\nassert not os.listdir('vendor/outer')", "alone.py")
+    commit()
+    for key, value in (("smudge", "false"), ("required", "true")):
+        git("-C", "vendor/outer", "config", f"filter.remote.{key}", value)
+    result = cli("gate", "git:HEAD:alone.py", "git:HEAD:alone.py", *QUICK, "--threshold=100000")
+    assert result.code == 0
+    assert "lacks its submodule vendor/outer" in result.text
+    assert "z.bin" in result.text
+
+
 @pytest.mark.parametrize("index", ["--sparse-index", "--no-sparse-index"])
 def test_a_revision_is_whole_in_a_sparse_checkout(cli, index):
     candidate(name="elsewhere/code.py")
