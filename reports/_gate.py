@@ -8,7 +8,7 @@ import pandas as pd
 
 from normcheck.reports import _plots
 from normcheck.reports._document import Figure, Finding, Section, Table, counted, duration
-from normcheck.reports._gate_statistics import BY_MEAN
+from normcheck.reports._gate_statistics import BY_MEAN, MAY_STALL
 from normcheck.reports._record import Record
 
 _FAILING = ("regression", "wrong", "missing")
@@ -69,6 +69,11 @@ class GateResult(Record):
             ],
             notes=[f"The gate is incomplete: {self.problem}"] * bool(self.problem)
             + ["Warning: no case was timed on both sides"] * bool(len(table) and timed.empty)
+            + [
+                f"Warning: {row['case']} may stall. {MAY_STALL}"
+                for _, row in timed.iterrows()
+                if str(row["message"]).startswith(MAY_STALL)
+            ]
             + self._on_sources()
             + self.notes,
             findings=[

@@ -12,6 +12,7 @@ LEAST_GENERATIONS = 3
 
 BY_MEAN = "by the mean call"
 """In the message of a row whose times and interval are those of means, not of medians."""
+MAY_STALL = "HEAD's mean call was slower, and the budget ran out before that was checked"
 
 Visits = Sequence[Sequence[float]]
 """One pair of processes on one case: for each visit, the log ratio of each round."""
@@ -27,7 +28,6 @@ class Interval:
     ratio: float
     low: float
     high: float
-    error: float
 
     @classmethod
     def around(cls, log_ratio: float, error: float, freedom: float, alarms: float) -> "Interval":
@@ -37,12 +37,7 @@ class Interval:
             below = error * special.stdtrit(freedom, 1 - alarms)
             above = error * special.stdtrit(freedom, 1 - _MISS_RATE)
         ends = (log_ratio, log_ratio - below, log_ratio + above)
-        ratio, low, high = (math.exp(end) if end < 100 else math.inf for end in ends)
-        return cls(ratio, low, high, error)
-
-    def leans_beyond(self, threshold: float) -> bool:
-        """By over a standard error, which is more than any one outlier can bring about."""
-        return math.log(self.ratio) - self.error > math.log1p(threshold / 100)
+        return cls(*(math.exp(end) if end < 100 else math.inf for end in ends))
 
     def verdict(self, threshold: float) -> str:
         """`threshold` is in percent."""

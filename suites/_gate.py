@@ -9,7 +9,7 @@ from typing import Any
 from normcheck.reports import _gate_statistics
 from normcheck.suites import _machine, _round_length
 from normcheck.suites._contestant import Contestant, interleave
-from normcheck.suites._evidence import Evidence
+from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
@@ -79,7 +79,8 @@ class Gate:
             left = end - time.monotonic()
             if not cases or (sweeps >= _gate_statistics.LEAST_GENERATIONS and left < 0):
                 return
-            generation = self._generations.next(left)
+            other = any(case.evidence.needs_another_generation for case in cases)
+            generation = self._generations.next(left, other)
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -96,7 +97,11 @@ class Gate:
         return rows
 
     def _open_cases(self) -> list[_Case]:
-        return [case for case in self._cases if not case.settled and not case.evidence.is_decided]
+        """Stretches are slow, so they wait until every median is decided."""
+        cases = [case for case in self._cases if not case.settled]
+        return [case for case in cases if case.evidence.needs_rounds] or [
+            case for case in cases if case.evidence.needs_stretches
+        ]
 
     def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
         sides = generation.sides
@@ -107,13 +112,23 @@ class Gate:
             side.prepare(case.workload)
         if self._settle(case, sides):
             return
-        base, head = self._rounds(case, sides, time.monotonic() + seconds)
+        in_rounds = case.evidence.needs_rounds
+        if in_rounds:
+            base, head = self._rounds(case, sides, time.monotonic() + seconds)
+        else:
+            length = case.evidence.stretch_seconds
+            base, head = interleave(sides, length, lambda done: done < STRETCHES_IN_VISIT)
         for side in sides:
             if not case.evidence:
                 side.check_again(case.workload)
             side.release()
-        if not self._settle(case, sides):
-            case.evidence.add_visit(generation.number, base, head)
+        if self._settle(case, sides):
+            return
+        if in_rounds:
+            mean_calls = sides[0].mean_call, sides[1].mean_call
+            case.evidence.add_rounds(generation.number, base, head, mean_calls)
+        else:
+            case.evidence.add_stretches(generation.number, base, head)
 
     def _rounds(self, case: _Case, sides: Sequence[Contestant], end: float) -> list[Rounds]:
         """Each side's rounds of one visit. Long ones come first, and set the length of the rest."""

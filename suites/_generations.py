@@ -30,9 +30,10 @@ class Generations:
         self._seconds_starting = 0.0
         self.started = 0
 
-    def next(self, seconds_left: float) -> Generation:
-        """Raises CandidateError."""
-        if self.started < LEAST_GENERATIONS or self._can_afford_one_more(seconds_left):
+    def next(self, seconds_left: float, other: bool = False) -> Generation:
+        """With `other`, not the same as last time. Raises CandidateError."""
+        must = self.started < LEAST_GENERATIONS or (other and len(self._alive) == 1)
+        if must or self._can_afford_one_more(seconds_left):
             self._start()
         else:
             self._alive.rotate(-1)

@@ -115,12 +115,12 @@ class _Bench:
         }
 
     def round(self, seconds: float) -> list[float]:
-        """The time of each call in about so many seconds, after one that warms the caches."""
+        """The time of a call that warms the caches, then of each in about so many seconds."""
         gc.disable()
         try:
-            self._once()
-            end = time.perf_counter() + seconds
             times = [self._once()]
+            end = time.perf_counter() + seconds
+            times.append(self._once())
             while time.perf_counter() < end:
                 times.append(self._once())
         finally:

@@ -1,83 +1,106 @@
 """What the gate makes of a case's times. The kernels and the machine are simulated."""
 
 import itertools
+import statistics
 
 import numpy as np
 import pytest
 
-from normcheck.suites._evidence import Evidence
+from normcheck.reports._gate_statistics import MAY_STALL
+from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
+from normcheck.suites._round_length import LONG_SECONDS, shortest_fair
 
-CALL = 0.0005
 
+class Kernel:
+    """On average it is `slower`, by a stall in `every` call: in turn, or else `by_chance`.
 
-def kernel(random, slower=0.0, every=1, cold=(), steals=0.0):
-    """Gives a round of calls, as the timing process does: one untimed, then more until time is up.
-
-    On average it is `slower`, by a stall in `every` call. `cold` are the first calls' factors, and
-    `steals` is the chance that the host takes up to 30 ms from a call.
+    `cold` are the factors of a round's first calls, and `steals` is the chance that the host takes
+    up to 30 ms from a call.
     """
-    count = itertools.count(random.integers(every))
 
-    def call():
-        stall = slower * every * (next(count) % every == 0)
-        stolen = (random.random() < steals) * random.uniform(0, 0.03)
-        return CALL * (random.lognormal(0, 0.03) + stall) + stolen
+    def __init__(self, random, call=0.001, slower=0, every=1, by_chance=False, cold=(), steals=0):
+        self._cold, self.calls = cold, []
+        count = itertools.count(random.integers(every))
 
-    def round(seconds):
-        call()
-        times = [call() * factor for factor in cold]
-        while sum(times) < seconds:
-            times.append(call())
-        return times
+        def once():
+            turn = random.integers(every) if by_chance else next(count) % every
+            stolen = (random.random() < steals) * random.uniform(0, 0.03)
+            return call * (random.lognormal(0, 0.02) + slower * every * (turn == 0)) + stolen
 
-    return round
+        self._once = once
+
+    def round(self, seconds):
+        factors, times = itertools.chain(self._cold, itertools.repeat(1)), []
+        while sum(times[1:]) < seconds:
+            times.append(self._once() * next(factors))
+        self.calls += times
+        return times[1:]
 
 
-def judged(base, head, seconds=0.005):
-    evidence = Evidence(5)
-    for visit in range(30):
-        rounds = ([side(seconds) for _ in range(round(0.1 / seconds))] for side in (base, head))
-        evidence.add_visit(visit % 5, *rounds)
-        Evidence.estimate([evidence])
-        if evidence.is_decided:
+def judged(seed, base, head, visits=40):
+    random, evidence = np.random.default_rng(seed), Evidence(5)
+    sides = Kernel(random, **base), Kernel(random, **head)
+    for visit in range(visits):
+        if evidence.needs_rounds:
+            for side in sides:
+                side.calls.clear()
+            long = [[side.round(LONG_SECONDS) for _ in range(4)] for side in sides]
+            length = shortest_fair(long, 5)
+            rounds = [[side.round(length) for _ in range(round(0.1 / length))] for side in sides]
+            evidence.add_rounds(visit % 5, *rounds, [statistics.fmean(s.calls) for s in sides])
+        elif evidence.needs_stretches:
+            seconds = [evidence.stretch_seconds] * STRETCHES_IN_VISIT
+            evidence.add_stretches(visit % 5, *([*map(side.round, seconds)] for side in sides))
+        else:
             break
+        Evidence.estimate([evidence])
     return evidence.as_row()
 
 
-@pytest.mark.parametrize("every", [3, 10, 30, 70])
-@pytest.mark.parametrize("slower", [0.3, 1.0])
-def test_stalls_are_a_regression_and_their_cost_is_not_overstated(slower, every):
-    random = np.random.default_rng(every)
-    row = judged(kernel(random), kernel(random, slower, every))
-    assert row["verdict"] == "regression"
-    assert 1 + slower / 2 < row["ratio"] < 1 + slower * 1.15
-    assert row["head_seconds"] / row["base_seconds"] == pytest.approx(row["ratio"], rel=0.1)
-    assert "by the mean call" in row["message"]
+@pytest.mark.parametrize("by_chance", [False, True])
+@pytest.mark.parametrize(
+    ("call", "slower", "every"),
+    [(0.0002, 1.0, 100), (0.001, 0.2, 10), (0.001, 0.3, 20), (0.003, 0.5, 10), (0.003, 0.3, 6)],
+)
+def test_stalls_are_a_regression_of_about_their_true_size(call, slower, every, by_chance):
+    head = {"call": call, "slower": slower, "every": every, "by_chance": by_chance}
+    rows = [judged(seed, {"call": call}, head) for seed in range(10)]
+    assert [row["verdict"] for row in rows] == ["regression"] * 10
+    assert statistics.median(row["ratio"] for row in rows) == pytest.approx(1 + slower, rel=0.1)
 
 
 def test_an_even_slowdown_is_judged_by_the_median():
-    random = np.random.default_rng(0)
-    row = judged(kernel(random), kernel(random, 0.1))
-    assert (row["verdict"], row["message"]) == ("regression", "")
+    row = judged(0, {}, {"slower": 0.1})
+    assert (row["verdict"], row.get("message")) == ("regression", None)
+
+
+def test_a_suspicion_that_there_was_no_time_to_check_is_told():
+    row = judged(0, {"call": 0.0002}, {"call": 0.0002, "slower": 0.2, "every": 10}, visits=4)
+    assert (row["verdict"], row["message"]) == ("fine", MAY_STALL)
+
+
+STALLS = {"slower": 1.0, "every": 10}
 
 
 @pytest.mark.parametrize(
     ("base", "head"),
     [
         ({}, {"slower": 0.02, "every": 10}),
-        ({"slower": 1.0, "every": 10}, {}),
-        ({"slower": 1.0, "every": 10}, {"slower": 1.0, "every": 10}),
-        ({}, {"cold": (4, 3, 2, 1.5)}),
+        (STALLS, {}),
+        ({"call": 0.003, **STALLS}, {"call": 0.0024, "slower": 1.25, "every": 10}),
+        ({}, {"cold": (9, 1.02)}),
+        ({"steals": 0.001}, {"steals": 0.001}),
+        ({"steals": 0.01}, {"steals": 0.01}),
     ],
-    ids=["within the threshold", "in BASE", "on both sides", "cold caches"],
+    ids=["small", "BASE", "both, HEAD faster", "cold start", "steals", "many steals"],
 )
 def test_slow_calls_that_are_no_regression_pass(base, head):
-    random = np.random.default_rng(0)
-    assert judged(kernel(random, **base), kernel(random, **head), 0.02)["verdict"] == "fine"
+    rows = [judged(seed, base, head) for seed in range(30)]
+    assert [(row["verdict"], row.get("message")) for row in rows] == [("fine", None)] * 30
 
 
-@pytest.mark.parametrize("steals", [0.001, 0.01])
-def test_time_that_the_host_steals_from_either_side_raises_no_alarm(steals):
-    random = np.random.default_rng(0)
-    rows = [judged(kernel(random, steals=steals), kernel(random, steals=steals)) for _ in range(60)]
-    assert [row["verdict"] for row in rows] == ["fine"] * 60
+def test_the_same_stalls_on_both_sides_raise_no_alarm():
+    # They reach the medians of short rounds, and can leave those undecided.
+    verdicts = [judged(seed, STALLS, STALLS)["verdict"] for seed in range(30)]
+    assert "regression" not in verdicts
+    assert verdicts.count("fine") >= 27

@@ -5,11 +5,14 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from normcheck.reports import _gate_statistics
+from normcheck.suites import _generations
+from normcheck.suites._process import Launch
 from tests.support import QUICK, candidate, verdicts
 
 RMS = "from normcheck.suites.catalogue._norm import Norm\nrms_norm = Norm().rms_norm"
@@ -27,6 +30,12 @@ def test_a_head_that_stalls_in_one_call_of_seven_is_a_regression(cli):
     result = cli("gate", *sides, *QUICK, "--budget=30")
     assert (result.code, verdicts(result)) == (1, {"layer_norm": "regression"})
     assert "regression, by the mean call" in result.text
+
+
+def test_a_gate_with_no_time_to_check_for_stalls_warns(cli):
+    result = cli("gate", candidate("", "base.py"), candidate(STALLING, "head.py"), *QUICK)
+    assert result.code == 0
+    assert "Warning: layer_norm/forward/float32/8x16 may stall" in result.text
 
 
 def test_k_takes_an_expression(cli):
@@ -225,3 +234,11 @@ def test_a_candidate_runs_with_the_usual_garbage_collection_or_with_its_own(cli,
     """
     result = cli("gate", candidate(source), candidate(source), *QUICK, "--threshold=100000")
     assert verdicts(result) == {"layer_norm": "fine"}
+
+
+@pytest.mark.parametrize(("other", "number"), [(False, 3), (True, 4)])
+def test_where_one_pair_lives_as_on_a_gpu_another_starts_on_demand(monkeypatch, other, number):
+    monkeypatch.setattr(_generations, "Contestant", lambda launch: Mock())
+    generations = _generations.Generations(*[Launch("", "gpu")] * 2)
+    assert [generations.next(0).number for _ in range(3)] == [1, 2, 3]
+    assert generations.next(0, other).number == number
