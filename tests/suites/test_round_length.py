@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from normcheck.suites._evidence import Evidence
 from normcheck.suites._gate import Gate
 from normcheck.suites._generations import Generation
 from normcheck.suites._judge import PASSED, Verdict
@@ -23,6 +24,7 @@ class Side:
 
     def __init__(self, call=1e-4, refill=0.0, cold=2.0, noise=0.0):
         self.call, self.cold, self.noise = call, cold, noise
+        self.mean_call = call
         self.refills = itertools.cycle(np.atleast_1d(refill))
         self.random, self.asked = np.random.default_rng(0), []
 
@@ -78,7 +80,7 @@ def test_a_base_that_is_slow_to_warm_up_does_not_hide_a_regression(refill, short
     )
     for number in range(3):
         gate._measure(gate._cases[0], Generation(number, (base, head)), 0.05)
-    gate._estimate()
+    Evidence.estimate([gate._cases[0].evidence])
     (row,) = gate.rows()
     assert (row["verdict"], row["ratio"]) == ("regression", pytest.approx(1.1))
     assert base.asked == head.asked
