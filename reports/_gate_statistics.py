@@ -118,14 +118,22 @@ class _Scatter:
 def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:
     """From pytest-benchmark's statistics. It knows only the noise within each of the two runs."""
     # For normal noise, a median's standard error is 0.93 times the interquartile range over root n.
-    errors = [0.93 * s["iqr"] / s["median"] / math.sqrt(s["rounds"]) for s in (base, head)]
-    freedom = min(base["rounds"], head["rounds"]) - 1
-    log_ratio = math.log(head["median"] / base["median"])
-    return Interval.around(log_ratio, math.hypot(*errors), freedom, FALSE_ALARMS_BY_MEDIAN / cases)
+    return _between_runs(base, head, "median", "iqr", 0.93, FALSE_ALARMS_BY_MEDIAN / cases)
 
 
 def interval_of_saved_means(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:
-    errors = [s["stddev"] / s["mean"] / math.sqrt(s["rounds"]) for s in (base, head)]
+    return _between_runs(base, head, "mean", "stddev", 1, FALSE_ALARMS_BY_MEAN / cases)
+
+
+def _between_runs(
+    base: dict[str, float],
+    head: dict[str, float],
+    centre: str,
+    spread: str,
+    factor: float,
+    alarms: float,
+) -> Interval:
+    errors = [factor * s[spread] / s[centre] / math.sqrt(s["rounds"]) for s in (base, head)]
     freedom = min(base["rounds"], head["rounds"]) - 1
-    log_ratio = math.log(head["mean"] / base["mean"])
-    return Interval.around(log_ratio, math.hypot(*errors), freedom, FALSE_ALARMS_BY_MEAN / cases)
+    log_ratio = math.log(head[centre] / base[centre])
+    return Interval.around(log_ratio, math.hypot(*errors), freedom, alarms)
