@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from normcheck.suites._settings import InputError
@@ -58,7 +59,7 @@ def _unpack(where: tuple[str, ...], checkout: Path, commit: str, tree: Path) -> 
             continue
         fields, _, path = entry.partition("\t")
         wanted, target = fields.split()[2], tree / path
-        for store in (checkout / path / ".git", *_stores(where, tree, path)):
+        for store in chain([checkout / path / ".git"], _stores(where, tree, path)):
             inner = ("-C", str(target), f"--git-dir={store}", f"--work-tree={target}")
             if _try_git(*inner, "cat-file", "-t", wanted) == "commit":
                 try:
