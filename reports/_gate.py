@@ -88,7 +88,9 @@ class GateResult(Record):
         def line(row: "pd.Series[float]") -> dict[str, object]:
             timed = pd.notna(row["ratio"])
             remarks = [BY_MEAN] * _is_by_mean(row)
-            remarks += ["with an expected failure"] * ("as expected" in str(row["message"]))
+            # The message of a row without times can be the candidate's own.
+            if timed and "as expected" in str(row["message"]):
+                remarks.append("with an expected failure")
             return {
                 "case": row["case"],
                 "BASE": duration(row["base_seconds"]),

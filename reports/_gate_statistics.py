@@ -1,7 +1,7 @@
 """Confidence intervals for the ratio of HEAD's time to BASE's. docs/gate.md gives the method."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,11 +53,18 @@ class Interval:
         }
 
 
-def intervals(
-    cases: Sequence[Sequence[Visits]], false_alarms: float = FALSE_ALARMS_BY_MEDIAN
-) -> list[Interval]:
+def intervals(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+    """Of the usual round: the mean of each generation's middle half."""
+    return _intervals([_Scatter(case, _tamed) for case in cases], FALSE_ALARMS_BY_MEDIAN)
+
+
+def intervals_of_means(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+    """Of all rounds alike: trimming would cut off the few that hold a stall."""
+    return _intervals([_Scatter(case, np.array) for case in cases], FALSE_ALARMS_BY_MEAN)
+
+
+def _intervals(scatters: Sequence["_Scatter"], false_alarms: float) -> list[Interval]:
     """A random-effects model: each generation has its luck, and each visit and round its noise."""
-    scatters = [_Scatter(case) for case in cases]
     # Three generations say little about luck, so a case is given at least the usual scatter.
     # An estimate with two degrees of freedom has a median of ln 2 times the truth.
     informative = [s for s in scatters if s.is_enough]
@@ -72,7 +79,7 @@ def intervals(
             luck = max(0, max(s.between, usual * s.jitter) - s.noise) / s.typical_size
             error = math.sqrt(s.noise / s.rounds + luck * s.concentration)
             freedom = min(pooled, s.rounds // 2)
-        found.append(Interval.around(s.mean, error, freedom, false_alarms / len(cases)))
+        found.append(Interval.around(s.mean, error, freedom, false_alarms / len(scatters)))
     return found
 
 
@@ -91,9 +98,9 @@ def _tamed(rounds: Sequence[float]) -> Any:
 class _Scatter:
     """One case's analysis of variance. Its mean squares are those of a single round."""
 
-    def __init__(self, case: Sequence[Visits]) -> None:
+    def __init__(self, case: Sequence[Visits], values_of: Callable[[list[float]], Any]) -> None:
         # A spell that starves one side can last a whole visit, so the trimming spans the visits.
-        values = [_tamed([ratio for visit in visits for ratio in visit]) for visits in case]
+        values = [values_of([ratio for visit in visits for ratio in visit]) for visits in case]
         sizes = np.array([len(each) for each in values])
         means = np.array([each.mean() for each in values])
         self.generations, self.rounds = len(case), int(sizes.sum())

@@ -18,6 +18,7 @@ from normcheck.suites._workloads import Workload
 
 _LEAST_ROUNDS = 4
 _VISIT_SECONDS = 0.2  # Each visit to a case places its inputs anew, with new luck in the cache.
+_SPARE_SHARE = 1 / 3  # Of the budget. The rest is for settling what the spare time finds.
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Gate:
         for side, name in zip(generation.sides, ("BASE", "HEAD"), strict=True):
             self.notes.append(f"{name} ran {side.start().circumstances}")
         end = time.monotonic() + budget
+        spare_end = end - (1 - _SPARE_SHARE) * budget
         cases, said, sweeps = self._open_cases(), None, 0
         while cases:
             # The least generations each visit every case, however long that takes.
@@ -76,6 +78,7 @@ class Gate:
             if cases and len(cases) != said:
                 said = len(cases)
                 say(f"{said} of {len(self._cases)} cases are undecided")
+            cases = cases or self._cases_for_spare(spare_end - time.monotonic())
             left = end - time.monotonic()
             if not cases or (sweeps >= _gate_statistics.LEAST_GENERATIONS and left < 0):
                 return
@@ -102,6 +105,12 @@ class Gate:
         return [case for case in cases if case.evidence.needs_rounds] or [
             case for case in cases if case.evidence.needs_stretches
         ]
+
+    def _cases_for_spare(self, seconds: float) -> list[_Case]:
+        """Those with few stretches, if a visit to each fits into that time."""
+        cases = [c for c in self._cases if not c.settled and c.evidence.lacks_stretches]
+        cost = sum(2 * STRETCHES_IN_VISIT * case.evidence.stretch_seconds for case in cases)
+        return cases if cost < seconds else []
 
     def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
         sides = generation.sides

@@ -37,7 +37,7 @@ class Kernel:
         return times[1:]
 
 
-def judged(seed, base, head, visits=40):
+def judged(seed, base, head, visits=40, spare=False):
     random, evidence = np.random.default_rng(seed), Evidence(5)
     sides = Kernel(random, **base), Kernel(random, **head)
     for visit in range(visits):
@@ -48,7 +48,7 @@ def judged(seed, base, head, visits=40):
             length = shortest_fair(long, 5)
             rounds = [[side.round(length) for _ in range(round(0.1 / length))] for side in sides]
             evidence.add_rounds(visit % 5, *rounds, [statistics.fmean(s.calls) for s in sides])
-        elif evidence.needs_stretches:
+        elif evidence.needs_stretches or (spare and evidence.lacks_stretches):
             seconds = [evidence.stretch_seconds] * STRETCHES_IN_VISIT
             evidence.add_stretches(visit % 5, *([*map(side.round, seconds)] for side in sides))
         else:
@@ -67,6 +67,44 @@ def test_stalls_are_a_regression_of_about_their_true_size(call, slower, every, b
     rows = [judged(seed, {"call": call}, head) for seed in range(10)]
     assert [row["verdict"] for row in rows] == ["regression"] * 10
     assert statistics.median(row["ratio"] for row in rows) == pytest.approx(1 + slower, rel=0.1)
+
+
+def test_stalls_that_most_stretches_miss_count_in_full():
+    head = {"call": 0.003, "slower": 1.0, "every": 200, "by_chance": True}
+    rows = [judged(seed, {"call": 0.003}, head, visits=60, spare=True) for seed in range(10)]
+    assert [row["verdict"] for row in rows].count("regression") >= 8
+    assert statistics.median(row["ratio"] for row in rows) == pytest.approx(2, rel=0.15)
+
+
+def after(*visits, suspect=True):
+    """The evidence of even medians, and then of visits in which HEAD pauses for so many seconds."""
+    evidence, calls = Evidence(5), [0.001] * 120
+    for generation in range(3):
+        evidence.add_rounds(generation, [calls] * 8, [calls] * 8, (0.001, 0.001 * (1 + suspect)))
+    Evidence.estimate([evidence])
+    for generation, pause in enumerate(visits):
+        evidence.add_stretches(generation, [calls] * 4, [calls] * 3 + [[*calls, 0.001 + pause]])
+        Evidence.estimate([evidence])
+    return evidence
+
+
+def test_a_mean_within_the_threshold_is_sampled_further_while_it_rests_on_one_stall():
+    assert after(0, 0, 0.04).needs_stretches
+    assert not after(0, 0, 0).needs_stretches
+
+
+@pytest.mark.parametrize(
+    ("visits", "suspect", "verdict"),
+    [
+        ((0, 0, 1), True, "undecided"),
+        ((0, 0, 1), False, "fine"),
+        ((0, 0, 0.04, 1), True, "fine"),
+        ((0, 0, 0.04, *[0, 0.06] * 10), True, "undecided"),
+    ],
+)
+def test_one_pause_only_warns_of_a_case_that_looked_fine_before(visits, suspect, verdict):
+    row = after(*visits, suspect=suspect).as_row()
+    assert (row["verdict"], row["message"] == MAY_STALL) == (verdict, verdict == "fine")
 
 
 def test_an_even_slowdown_is_judged_by_the_median():

@@ -38,6 +38,42 @@ def test_a_gate_with_no_time_to_check_for_stalls_warns(cli):
     assert "Warning: layer_norm/forward/float32/8x16 may stall" in result.text
 
 
+def test_spare_time_finds_stalls_that_no_round_met(cli):
+    # It stalls after 0.11 s without a break, which is longer than two rounds.
+    source = """
+        import time
+        begun = last = 0
+        def layer_norm(*arguments):
+            global begun, last
+            if time.monotonic() - last > 0.015:
+                begun = time.monotonic()
+            time.sleep(0.012)
+            if time.monotonic() - begun > 0.11:
+                time.sleep(0.3)
+                begun = time.monotonic()
+            last = time.monotonic()
+            return right(*arguments)
+    """
+    base = candidate(source.replace("sleep(0.3)", "sleep(0)"), "base.py")
+    result = cli("gate", base, candidate(source, "head.py"), "--shape=8x16", "--threshold=50")
+    assert "regression, by the mean call" in result.text
+
+
+def test_words_in_a_kernel_s_error_do_not_label_it_an_expected_failure(cli):
+    head = candidate("def layer_norm(*a): raise ValueError('x is not as expected')", "head.py")
+    result = cli("gate", candidate("", "base.py"), head, *QUICK)
+    assert (result.code, verdicts(result)) == (1, {"layer_norm": "wrong"})
+    assert "expected failure" not in result.text
+
+
+def test_the_time_of_an_expected_failure_is_labelled(cli):
+    Path("known").write_text("layer_norm/*")
+    side = candidate("layer_norm = lambda x, *rest: x")
+    result = cli("gate", side, side, *QUICK, "--threshold=100000", "--expect-failures=known")
+    assert result.code == 0
+    assert "fine, with an expected failure" in result.text
+
+
 def test_k_takes_an_expression(cli):
     side = candidate(RMS)
     result = cli("gate", side, side, *QUICK, "--threshold=100000", "-k", "norm and not layer")
