@@ -70,7 +70,7 @@ class GateResult(Record):
             notes=[f"The gate is incomplete: {self.problem}"] * bool(self.problem)
             + ["Warning: no case was timed on both sides"] * bool(len(table) and timed.empty)
             + [
-                f"Warning: {row['case']} may stall. {MAY_STALL}"
+                f"Warning: {row['case']} may stall. {row['message']}"
                 for _, row in timed.iterrows()
                 if str(row["message"]).startswith(MAY_STALL)
             ]

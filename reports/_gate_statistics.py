@@ -12,7 +12,8 @@ LEAST_GENERATIONS = 3
 
 BY_MEAN = "by the mean call"
 """In the message of a row whose times and interval are those of means, not of medians."""
-MAY_STALL = "HEAD's mean call was slower, and the budget ran out before that was checked"
+MAY_STALL = "HEAD's mean call was slower"
+"""Opens the message of a row that passes although its mean call is not settled."""
 
 Visits = Sequence[Sequence[float]]
 """One pair of processes on one case: for each visit, the log ratio of each round."""

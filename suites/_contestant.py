@@ -25,7 +25,6 @@ class Contestant:
         """Whether the current workload gives a result at all, right or wrong."""
         self.core: int | None = None
         """Where its calling thread starts each request. By default, wherever it last ran."""
-        self._seconds, self._calls = 0.0, 0
 
     def start(self) -> Description:
         """Raises CandidateError."""
@@ -44,7 +43,6 @@ class Contestant:
 
     def prepare(self, workload: Workload) -> None:
         """Loads a workload, and checks the first result."""
-        self._seconds, self._calls = 0.0, 0
         self.verdict, self.can_run = Verdict(PASSED), workload.is_offered(self.start().routes)
         if not self.can_run:
             self.verdict = Verdict(NOT_PROVIDED)
@@ -64,19 +62,11 @@ class Contestant:
         self._check(workload.call(1), "check", call=workload.call(1).to_dict())
 
     def round(self, seconds: float) -> list[float]:
-        """The time of each call but the first, which warms the caches."""
+        """The time of each call. The first only warms the caches."""
         times = self._ask_or_fail("round", seconds=seconds)
         if isinstance(times, dict):
             self.can_run, self.verdict = False, Verdict(FAILED, times["error"], symptom="raises")
-        if not self.can_run:
-            return []
-        self._seconds, self._calls = self._seconds + sum(times), self._calls + len(times)
-        return times[1:]
-
-    @property
-    def mean_call(self) -> float:
-        """Of the rounds since `prepare`, with their first calls."""
-        return self._seconds / self._calls
+        return times if self.can_run else []
 
     def release(self) -> None:
         """Frees the workload's memory. A kernel that has corrupted the heap often dies only now."""

@@ -7,6 +7,7 @@ cold. So that only raises a suspicion, which the mean call of long, unbroken str
 
 import statistics
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from normcheck.reports import _gate_statistics
@@ -17,27 +18,29 @@ STRETCHES_IN_VISIT = 4
 
 _LEAST_STRETCHES = STRETCHES_IN_VISIT * _gate_statistics.LEAST_GENERATIONS
 
-Pair = tuple[float, float]
-"""BASE's seconds and HEAD's."""
-
 
 class Evidence:
     def __init__(self, threshold: float) -> None:
         self._share = threshold / 100
         self._medians, self._means = Medians(threshold), Means(threshold)
-        self._mean_calls: list[Pair] = []
+        self._extras: list[float] = []
+        """For each visit in rounds, the seconds that HEAD's mean call took more than BASE's."""
+        self._longest_stall = self._seconds_stretched = 0.0
         self._once_looked_fine = False
 
     def __bool__(self) -> bool:
         return bool(self._medians)
 
-    def add_rounds(self, generation: int, base: Rounds, head: Rounds, mean_calls: Pair) -> None:
-        """`mean_calls` leave out no call, since stalls can keep in step with the rounds."""
+    def add_rounds(self, generation: int, base: Rounds, head: Rounds) -> None:
         self._medians.add_visit(generation, base, head)
-        self._mean_calls.append(mean_calls)
+        # These leave out no call, since stalls can keep in step with the rounds.
+        of_base, of_head = [*chain(*base)], [*chain(*head)]
+        self._extras.append(statistics.fmean(of_head) - statistics.fmean(of_base))
+        self._longest_stall = max(self._longest_stall, max(of_head) - statistics.median(of_head))
 
     def add_stretches(self, generation: int, base: Rounds, head: Rounds) -> None:
-        self._means.add_visit(generation, base, head, self.stretch_seconds)
+        self._means.add_visit(generation, base, head)
+        self._seconds_stretched += sum(chain(*head))
 
     @staticmethod
     def estimate(cases: Sequence["Evidence"]) -> None:
@@ -60,10 +63,10 @@ class Evidence:
     def needs_stretches(self) -> bool:
         if self.lacks_stretches:
             return not self._looks_fine
-        if not (interval := self._means.interval) or self._means.verdict != "undecided":
+        if not (interval := self._means.interval) or self._means.verdict == "regression":
             return False
         # A few stalls say little of their rate, so a mean within the threshold is not yet enough.
-        return self._is_slower_by_mean or interval.high > 1 + 2 * self._share
+        return not self._looks_fine or interval.high > 1 + 2 * self._share
 
     @property
     def needs_another_generation(self) -> bool:
@@ -76,26 +79,36 @@ class Evidence:
     def as_row(self) -> dict[str, Any]:
         """Empty before the first estimate."""
         row = self._medians.as_row()
-        if self._medians.verdict != "fine" or self._looks_fine:
+        if self._is_judged_by_mean:
+            by_median = f"by the median call, HEAD/BASE is {row['ratio']:.3f}"
+            message = f"judged {_gate_statistics.BY_MEAN}; {by_median}"
+            return self._means.as_row() | {"message": message}
+        if not (self.needs_stretches and (self._is_suspect or self._is_slower_by_mean)):
             return row
-        if not self._is_judged_by_mean:
-            return row | {"message": _gate_statistics.MAY_STALL}
-        by_median = f"by the median call, HEAD/BASE is {row['ratio']:.3f}"
-        return self._means.as_row() | {"message": f"judged {_gate_statistics.BY_MEAN}; {by_median}"}
+        message = f"{_gate_statistics.MAY_STALL}, and the gate ended before that was settled"
+        if (means := self._means.interval) and not self.lacks_stretches:
+            message += f"; {_gate_statistics.BY_MEAN}, HEAD/BASE is {means.ratio:.3f}"
+            message += f" ({means.low:.3f} to {means.high:.3f})"
+        return row | {"message": message}
+
+    @property
+    def _is_suspect(self) -> bool:
+        return statistics.fmean(self._extras) > self._share * self._usual_call
 
     @property
     def _looks_fine(self) -> bool:
         if self._medians.verdict != "fine" or self._is_slower_by_mean:
             return False
-        extra = statistics.fmean(head - base for base, head in self._mean_calls)
-        return not self.lacks_stretches or extra <= self._share * self._usual_call
+        # Stretches that missed a long stall must be enough to make up for it.
+        is_diluted = self._longest_stall <= self._share * self._seconds_stretched
+        return not self._is_suspect or (is_diluted and not self.lacks_stretches)
 
     @property
     def _is_judged_by_mean(self) -> bool:
         """One pause of the host can lift a mean. So what looked fine must prove to be slower."""
         if self.lacks_stretches or not (interval := self._means.interval):
             return False
-        return interval.low > 1 or not self._once_looked_fine
+        return self._is_slower_by_mean and (interval.low > 1 or not self._once_looked_fine)
 
     @property
     def _is_slower_by_mean(self) -> bool:

@@ -134,8 +134,7 @@ class Gate:
         if self._settle(case, sides):
             return
         if in_rounds:
-            mean_calls = sides[0].mean_call, sides[1].mean_call
-            case.evidence.add_rounds(generation.number, base, head, mean_calls)
+            case.evidence.add_rounds(generation.number, base, head)
         else:
             case.evidence.add_stretches(generation.number, base, head)
 
@@ -152,7 +151,7 @@ class Gate:
         if not all(side.can_run for side in sides):
             return long
         for known, new in zip(case.long_rounds, long, strict=True):
-            known.extend(new)
+            known.extend(_round_length.without_first(new))
         seconds = _round_length.shortest_fair(case.long_rounds, self._threshold)
         rest = interleave(sides, seconds, lambda done: go_on(count + done, _LEAST_ROUNDS, end))
         return [first + later for first, later in zip(long, rest, strict=True)]

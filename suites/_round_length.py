@@ -20,6 +20,11 @@ Rounds = list[list[float]]
 """For each round of one side, the time of each call."""
 
 
+def without_first(rounds: Rounds) -> Rounds:
+    """Each round's first call only warms the caches."""
+    return [calls[1:] for calls in rounds]
+
+
 def shortest_fair(sides: Sequence[Rounds], threshold: float) -> float:
     """The seconds after which each side's long rounds have shown the median that they end with."""
     limit = math.log1p(threshold / 100)

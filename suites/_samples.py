@@ -9,9 +9,7 @@ import numpy as np
 
 from normcheck.reports import _gate_statistics
 from normcheck.reports._gate_statistics import Interval, Visits
-from normcheck.suites._round_length import LONG_SECONDS, Rounds
-
-_COLD_WEIGHT = 0.1  # Not 0: a kernel can stall so often that it never gets further.
+from normcheck.suites._round_length import LONG_SECONDS, Rounds, without_first
 
 
 class _Samples:
@@ -20,6 +18,7 @@ class _Samples:
         self.generations: dict[int, list[list[Any]]] = {}
         """For each visit, what each round showed of BASE and of HEAD."""
         self.interval: Interval | None = None
+        self._estimated = 0
 
     def __len__(self) -> int:
         return len(self._pairs)
@@ -38,9 +37,9 @@ class _Samples:
         cases = [case for case in cases if case]
         intervals = cls._intervals([case._log_ratios() for case in cases])
         for case, found in zip(cases, intervals, strict=True):
-            # A decided case is not sampled further, so its interval stays the one that decided it.
-            if case.verdict == "undecided":
-                case.interval = found
+            # A decided case keeps the interval that decided it, unless it is sampled further.
+            if case.verdict == "undecided" or len(case) > case._estimated:
+                case.interval, case._estimated = found, len(case)
 
     def as_row(self) -> dict[str, Any]:
         if not self.interval:
@@ -65,7 +64,8 @@ class Medians(_Samples):
     _intervals = staticmethod(_gate_statistics.intervals)
 
     def add_visit(self, generation: int, base: Rounds, head: Rounds) -> None:
-        pairs = [tuple(map(statistics.median, pair)) for pair in zip(base, head, strict=True)]
+        medians = [map(statistics.median, without_first(side)) for side in (base, head)]
+        pairs = list(zip(*medians, strict=True))
         self.generations.setdefault(generation, []).append(pairs)
 
     @property
@@ -85,9 +85,8 @@ class Means(_Samples):
 
     _intervals = staticmethod(_gate_statistics.intervals_of_means)
 
-    def add_visit(self, generation: int, base: Rounds, head: Rounds, seconds: float) -> None:
-        """`seconds` is the length that was asked of each stretch."""
-        pairs = [[_warm(calls, seconds) for calls in pair] for pair in zip(base, head, strict=True)]
+    def add_visit(self, generation: int, base: Rounds, head: Rounds) -> None:
+        pairs = list(zip(_totals(base), _totals(head), strict=True))
         self.generations.setdefault(generation, []).append(pairs)
 
     @property
@@ -109,12 +108,17 @@ class Means(_Samples):
         ]
 
 
-def _warm(calls: list[float], seconds: float) -> tuple[float, float]:
-    """A stretch's seconds and number of calls. Those that may start with cold caches count little.
+def _totals(stretches: Rounds) -> list[tuple[float, int]]:
+    """Each one's seconds and number of calls, less what all of them paid for starting cold.
 
-    The next ones fade in. A stall tends to end a stretch, so regular stalls keep in step with the
-    stretches, and a sharp cut would always drop the same part of their cycle.
+    No call is left out or given less weight. A long stall ends its stretch, so regular stalls keep
+    in step with the stretches, and it would always be the same part of their cycle.
     """
-    starts = np.cumsum(calls) - calls
-    weights = np.clip((starts - LONG_SECONDS) / (0.3 * seconds), _COLD_WEIGHT, 1)
-    return float(weights @ calls), float(weights.sum())
+    cost = max(0, min(map(_cold_cost, stretches)))
+    return [(max(sum(calls) - cost, min(calls)), len(calls)) for calls in stretches]
+
+
+def _cold_cost(calls: list[float]) -> float:
+    count = int(np.searchsorted(np.cumsum(calls), LONG_SECONDS)) + 1
+    cold, warm = calls[:count], calls[count:]
+    return sum(cold) - count * statistics.fmean(warm) if warm else 0

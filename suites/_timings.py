@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._judge import FAILED, Verdict
+from normcheck.suites._round_length import without_first
 from normcheck.suites._workloads import Workload
 
 _ROUND_SECONDS = 0.04
@@ -63,11 +65,11 @@ def measure(
             min(_ROUND_SECONDS, seconds_each / least_rounds),
             lambda done: done < least_rounds or time.monotonic() < end,
         )
-        copy_speed = 2 * workload.input_bytes / np.median(np.concatenate(copies))
+        copy_speed = 2 * workload.input_bytes / np.median(np.concatenate(without_first(copies)))
         for name, own in zip(names, rounds, strict=True):
             contestants[name].check_again(workload)
             contestants[name].release()
-            times[name] = [t for each in own for t in each] if earns_a_time(name) else []
+            times[name] = [*chain(*without_first(own))] if earns_a_time(name) else []
 
     timings = {}
     for name, contestant in contestants.items():

@@ -1,6 +1,7 @@
 """What the gate makes of a case's times. The kernels and the machine are simulated."""
 
 import itertools
+import operator
 import statistics
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from normcheck.reports._gate_statistics import MAY_STALL
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
-from normcheck.suites._round_length import LONG_SECONDS, shortest_fair
+from normcheck.suites._round_length import LONG_SECONDS, shortest_fair, without_first
 
 
 class Kernel:
@@ -19,7 +20,7 @@ class Kernel:
     """
 
     def __init__(self, random, call=0.001, slower=0, every=1, by_chance=False, cold=(), steals=0):
-        self._cold, self.calls = cold, []
+        self._cold = cold
         count = itertools.count(random.integers(every))
 
         def once():
@@ -33,8 +34,7 @@ class Kernel:
         factors, times = itertools.chain(self._cold, itertools.repeat(1)), []
         while sum(times[1:]) < seconds:
             times.append(self._once() * next(factors))
-        self.calls += times
-        return times[1:]
+        return times
 
 
 def judged(seed, base, head, visits=40, spare=False):
@@ -42,12 +42,10 @@ def judged(seed, base, head, visits=40, spare=False):
     sides = Kernel(random, **base), Kernel(random, **head)
     for visit in range(visits):
         if evidence.needs_rounds:
-            for side in sides:
-                side.calls.clear()
             long = [[side.round(LONG_SECONDS) for _ in range(4)] for side in sides]
-            length = shortest_fair(long, 5)
+            length = shortest_fair([*map(without_first, long)], 5)
             rounds = [[side.round(length) for _ in range(round(0.1 / length))] for side in sides]
-            evidence.add_rounds(visit % 5, *rounds, [statistics.fmean(s.calls) for s in sides])
+            evidence.add_rounds(visit % 5, *map(operator.add, long, rounds))
         elif evidence.needs_stretches or (spare and evidence.lacks_stretches):
             seconds = [evidence.stretch_seconds] * STRETCHES_IN_VISIT
             evidence.add_stretches(visit % 5, *([*map(side.round, seconds)] for side in sides))
@@ -76,11 +74,11 @@ def test_stalls_that_most_stretches_miss_count_in_full():
     assert statistics.median(row["ratio"] for row in rows) == pytest.approx(2, rel=0.15)
 
 
-def after(*visits, suspect=True):
+def after(*visits, suspect=True, stall=0.008):
     """The evidence of even medians, and then of visits in which HEAD pauses for so many seconds."""
     evidence, calls = Evidence(5), [0.001] * 120
     for generation in range(3):
-        evidence.add_rounds(generation, [calls] * 8, [calls] * 8, (0.001, 0.001 * (1 + suspect)))
+        evidence.add_rounds(generation, [calls] * 8, [[*calls, 0.001 + suspect * stall]] * 8)
     Evidence.estimate([evidence])
     for generation, pause in enumerate(visits):
         evidence.add_stretches(generation, [calls] * 4, [calls] * 3 + [[*calls, 0.001 + pause]])
@@ -91,6 +89,34 @@ def after(*visits, suspect=True):
 def test_a_mean_within_the_threshold_is_sampled_further_while_it_rests_on_one_stall():
     assert after(0, 0, 0.04).needs_stretches
     assert not after(0, 0, 0).needs_stretches
+
+
+def test_a_suspicion_that_is_still_sampled_when_the_gate_ends_is_told_with_its_interval():
+    row = after(0, 0, 0.04).as_row()
+    assert row["verdict"] == "fine"
+    assert "by the mean call, HEAD/BASE is 1.028 (" in row["message"]
+
+
+def test_stretches_that_miss_a_long_stall_clear_it_only_when_they_make_up_for_it():
+    assert after(*[0] * 8, stall=0.2).needs_stretches
+    assert not after(*[0] * 9, stall=0.2).needs_stretches
+
+
+def regular(stall, every):
+    return {"slower": stall / 0.001 / every, "every": every}
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdict"),
+    [
+        ({"call": 0.004}, regular(0.12, 50), "fine"),
+        ({"call": 0.0021}, regular(0.1, 100), "fine"),
+        (regular(0.12, 50), regular(0.12, 20), "regression"),
+        (regular(0.12, 50), regular(0.12, 40), "regression"),
+    ],
+)
+def test_stalls_in_step_with_the_stretches_count_as_they_are(base, head, verdict):
+    assert [judged(seed, base, head, spare=True)["verdict"] for seed in range(5)] == [verdict] * 5
 
 
 @pytest.mark.parametrize(
@@ -104,7 +130,7 @@ def test_a_mean_within_the_threshold_is_sampled_further_while_it_rests_on_one_st
 )
 def test_one_pause_only_warns_of_a_case_that_looked_fine_before(visits, suspect, verdict):
     row = after(*visits, suspect=suspect).as_row()
-    assert (row["verdict"], row["message"] == MAY_STALL) == (verdict, verdict == "fine")
+    assert (row["verdict"], MAY_STALL in row["message"]) == (verdict, verdict == "fine")
 
 
 def test_an_even_slowdown_is_judged_by_the_median():
@@ -114,7 +140,8 @@ def test_an_even_slowdown_is_judged_by_the_median():
 
 def test_a_suspicion_that_there_was_no_time_to_check_is_told():
     row = judged(0, {"call": 0.0002}, {"call": 0.0002, "slower": 0.2, "every": 10}, visits=4)
-    assert (row["verdict"], row["message"]) == ("fine", MAY_STALL)
+    assert row["verdict"] == "fine"
+    assert row["message"].startswith(MAY_STALL)
 
 
 STALLS = {"slower": 1.0, "every": 10}

@@ -55,7 +55,8 @@ def test_spare_time_finds_stalls_that_no_round_met(cli):
             return right(*arguments)
     """
     base = candidate(source.replace("sleep(0.3)", "sleep(0)"), "base.py")
-    result = cli("gate", base, candidate(source, "head.py"), "--shape=8x16", "--threshold=50")
+    head = candidate(source, "head.py")
+    result = cli("gate", base, head, "--shape=8x16", "--threshold=50", "--budget=120")
     assert "regression, by the mean call" in result.text
 
 

@@ -24,7 +24,6 @@ class Side:
 
     def __init__(self, call=1e-4, refill=0.0, cold=2.0, noise=0.0):
         self.call, self.cold, self.noise = call, cold, noise
-        self.mean_call = call
         self.refills = itertools.cycle(np.atleast_1d(refill))
         self.random, self.asked = np.random.default_rng(0), []
 
