@@ -140,8 +140,8 @@ def test_an_even_slowdown_is_judged_by_the_median():
 
 def test_a_suspicion_that_there_was_no_time_to_check_is_told():
     row = judged(0, {"call": 0.0002}, {"call": 0.0002, "slower": 0.2, "every": 10}, visits=4)
-    assert row["verdict"] == "fine"
-    assert row["message"].startswith(MAY_STALL)
+    message = f"{MAY_STALL}, and the gate ended before that was settled"
+    assert (row["verdict"], row["message"]) == ("fine", message)
 
 
 STALLS = {"slower": 1.0, "every": 10}
