@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from normcheck.reference._dtypes import widen
-from normcheck.suites import _case_file
+from normcheck.suites import _case_file, _draws
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._explain import explain
@@ -58,23 +58,14 @@ class Examiner:
 
     def check_for_all(self, strategy: Callable[[Recipe, Settings], Any], examples: int) -> None:
         """Checks calls that Hypothesis draws, ten times as many in the full profile."""
-        import hypothesis
 
-        @hypothesis.seed(sum(self.recipe.entropy()))
-        @hypothesis.settings(
-            max_examples=examples * (10 if self.settings.full else 1),
-            phases=[hypothesis.Phase.generate],  # Failures are shrunk the same way as all others.
-            database=None,
-            deadline=None,
-            derandomize=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-        )
-        @hypothesis.given(strategy(self.recipe, self.settings))
         def conforms(call: Call) -> None:
             if not self._verdict or self._verdict.status != FAILED:
                 self._judge((call,))
 
-        conforms()
+        count = examples * (10 if self.settings.full else 1)
+        calls = strategy(self.recipe, self.settings)
+        _draws.for_each(calls, sum(self.recipe.entropy()), count, conforms)
         self._conclude()
 
     def row(self) -> dict[str, Any]:
