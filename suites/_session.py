@@ -108,7 +108,9 @@ class Session:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # A test without cases is collected with a placeholder, and is nothing to report.
         items[:] = [i for i in items if _recipe(i) or not i.get_closest_marker("cases")]
-        items.sort(key=_cost)
+        # Neighbours go to one worker, so that a kernel seldom compiles the same thing twice.
+        kinds = {kind: k for k, kind in enumerate(dict.fromkeys(map(_kind, items)))}
+        items.sort(key=lambda item: (_cost(item), kinds[_kind(item)]))
         for item in items:
             if (row := _identity(item)) and self._options.entries_matching(
                 row["candidate"], row["case"]
@@ -179,6 +181,14 @@ def _cost(item: pytest.Item) -> int:
         else max(math.prod(recipe.shape), 1)
         + 400 * (min(recipe.shape or (0,)) == 0 or recipe.shape[-1] == 1)
     )
+
+
+def _kind(item: pytest.Item) -> tuple[Any, ...]:
+    recipe = _recipe(item)
+    if recipe is None:
+        return ()
+    reduction = recipe.variant.partition("-")[0] if recipe.op == "reduce" else ""
+    return recipe.op, recipe.dtype, recipe.shape, reduction
 
 
 def _identity(item: Any) -> dict[str, Any]:
