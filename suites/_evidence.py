@@ -63,7 +63,7 @@ class Evidence:
     def needs_stretches(self) -> bool:
         if self.lacks_stretches:
             return not self._looks_fine
-        if not (interval := self._means.interval) or self._means.verdict == "regression":
+        if not (interval := self._interval_by_mean) or self._means.verdict == "regression":
             return False
         # A few stalls say little of their rate, so a mean within the threshold is not yet enough.
         return not self._looks_fine or interval.high > 1 + 2 * self._share
@@ -86,10 +86,15 @@ class Evidence:
         if not (self.needs_stretches and (self._is_suspect or self._is_slower_by_mean)):
             return row
         message = f"{_gate_statistics.MAY_STALL}, and the gate ended before that was settled"
-        if (means := self._means.interval) and not self.lacks_stretches:
+        if means := self._interval_by_mean:
             message += f"; {_gate_statistics.BY_MEAN}, HEAD/BASE is {means.ratio:.3f}"
             message += f" ({means.low:.3f} to {means.high:.3f})"
         return row | {"message": message}
+
+    @property
+    def _interval_by_mean(self) -> _gate_statistics.Interval | None:
+        """None while the stretches are too few to go by."""
+        return None if self.lacks_stretches else self._means.interval
 
     @property
     def _is_suspect(self) -> bool:
@@ -106,7 +111,7 @@ class Evidence:
     @property
     def _is_judged_by_mean(self) -> bool:
         """One pause of the host can lift a mean. So what looked fine must prove to be slower."""
-        if self.lacks_stretches or not (interval := self._means.interval):
+        if not (interval := self._interval_by_mean):
             return False
         return self._is_slower_by_mean and (interval.low > 1 or not self._once_looked_fine)
 
