@@ -17,6 +17,7 @@ def run_suite(folder: str, arguments: Sequence[str], plugins: Sequence[Any]) -> 
     """pytest's exit code, and what it printed."""
     own = [f"--config-file={SUITES / 'suites.ini'}", f"--rootdir={SUITES}", str(SUITES / folder)]
     own += ["-p", "no:cacheprovider", "-q", "--tb=short", "--capture=no", "-rN", "--color=no"]
+    own += ["-p", "no:unraisableexception"]  # Its full collections are slow beside TensorFlow.
     output = io.StringIO()
     with _isolated(), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         code = pytest.main([*own, *arguments], list(plugins))

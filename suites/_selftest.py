@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from normcheck.suites import _machine
+from normcheck.suites._ops import OPS, Op
 from normcheck.suites._pytest_run import run_suite
 from normcheck.suites.catalogue import KERNELS
 
@@ -25,8 +26,11 @@ def selftest(kernels: list[str], profile: str, seed: int) -> Iterator[Outcome]:
     flags = [f"--profile={profile}", f"--seed={seed}", "--no-report"]
     sound = [name for name in kernels if KERNELS[name].is_sound]
     # Sound kernels run every case, so they go together and share its gold; op by op, to spread.
-    selections = ("layer_norm_grad/", "rms_norm_grad/", ":layer_norm/", ":rms_norm/", ":reduce/")
-    jobs = [(sound, [*flags, f"-k={selection}"]) for selection in selections if sound]
+    jobs = [
+        (names, [*flags, f"-k=:{op.name}/"])
+        for op in sorted(OPS.values(), key=lambda op: not op.forward)  # The slowest start first.
+        if (names := [name for name in sound if _may_provide(name, op)])
+    ]
     jobs += [
         ([name], [*flags, "-x", f"--level={KERNELS[name].level}"])
         for name in kernels
@@ -35,16 +39,20 @@ def selftest(kernels: list[str], profile: str, seed: int) -> Iterator[Outcome]:
 
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        [__name__, "hypothesis.extra.numpy", "normcheck.suites._session"]
+        [__name__, "normcheck.suites._strategies", "normcheck.suites._session"]
     )
     sound_rows: list[dict[str, Any]] = []
     with context.Pool(_machine.cores(), maxtasksperchild=1) as pool:
         for (names, _), rows in zip(jobs, pool.imap(_rows, jobs), strict=True):
-            if names is sound:
+            if names[0] in sound:
                 sound_rows += rows
             else:
                 yield _outcome(names[0], rows)
     yield from (_outcome(name, sound_rows) for name in sound)
+
+
+def _may_provide(kernel: str, op: Op) -> bool:
+    return any(name.startswith(op.forward or op.name) for name in KERNELS[kernel].functions)
 
 
 class _Collector:

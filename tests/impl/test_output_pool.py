@@ -15,7 +15,7 @@ PAGE = 4096
 
 def test_the_memory_kept_between_calls_stays_under_its_cap():
     source = """
-        import tensorflow as tf
+        from normcheck.suites.candidates._tensorflow import tf
         from normcheck import impl
         resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096 >> 20
         x = tf.ones((2**13, 2**10))
@@ -34,7 +34,8 @@ def test_the_memory_kept_between_calls_stays_under_its_cap():
 def test_memory_beyond_the_default_cap_is_the_systems_to_take_and_goes_when_it_does_not_fit():
     source = """
         import re
-        import tensorflow as tf, normcheck
+        import normcheck
+        from normcheck.suites.candidates._tensorflow import tf
         from normcheck import impl
         def mib(field):
             found = re.findall(field + r": +(\\d+)", open("/proc/self/smaps").read())

@@ -5,7 +5,8 @@ from tests.support import python
 # Few tasks and many, in counts that the workers do not divide. Blocks, strips and reductions.
 SOURCE = """
     import hashlib, sys
-    import numpy as np, tensorflow as tf
+    import numpy as np
+    from normcheck.suites.candidates._tensorflow import tf
     tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
     from normcheck import impl
     random = np.random.default_rng(0)

@@ -31,9 +31,11 @@ class Kernel:
         self._once = once
 
     def round(self, seconds):
-        factors, times = itertools.chain(self._cold, itertools.repeat(1)), []
-        while sum(times[1:]) < seconds:
+        factors = itertools.chain(self._cold, itertools.repeat(1))
+        times, spent = [self._once() * next(factors)], 0
+        while spent < seconds:
             times.append(self._once() * next(factors))
+            spent += times[-1]
         return times
 
 
