@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from normcheck import impl, reference
+from normcheck.suites._draws import without_local_constants
 
 pytestmark = pytest.mark.api("naming")
 
@@ -88,9 +91,6 @@ def test_eager_reuse_shares_the_variables_or_raises(tf):
 
 
 def test_the_name_of_a_reduction_round_trips_for_any_tensor_name():
-    from hypothesis import given, settings
-    from hypothesis import strategies as st
-
     pieces = st.sampled_from(
         ["abs_", "/", ":", "0", ":0", "max", "\n", reference.REDUCTIONS_PREFIX]
     )
@@ -107,4 +107,5 @@ def test_the_name_of_a_reduction_round_trips_for_any_tensor_name():
         assert reference.reverse_reduction_tensor_name(kept) == (tensor, reduction, abs)
         assert reference.get_reduction_tensor_name(f"{tensor}:12", reduction, abs) == kept
 
-    round_trips()
+    with without_local_constants():
+        round_trips()
