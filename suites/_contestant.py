@@ -34,7 +34,7 @@ class Contestant:
 
     def ask(self, do: str, **arguments: Any) -> Any:
         # An idle thread pool spins for a while, and would take cores from the next contestant.
-        self.process.signal(signal.SIGCONT)
+        self.process.thaw(self.core)
         try:
             timeout = self.process.launch.timeout * (10 if do == "prepare" else 3)
             return self.process.ask({"do": do, "core": self.core, **arguments}, timeout)

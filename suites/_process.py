@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import normcheck
-from normcheck.suites import _machine
+from normcheck.suites import _cores, _machine
 from normcheck.suites._host.candidate import CandidateError, built_in_names
 from normcheck.suites._host.wire import Wire
 
@@ -165,6 +165,12 @@ class Process:
         if self._child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, number)
+
+    def thaw(self, core: int | None) -> None:
+        """Its main thread is going to run on that one of its cores."""
+        if self._child:
+            with _cores.left_to_main_thread(self._child.pid, core):
+                self.signal(signal.SIGCONT)
 
     def stop(self) -> None:
         if self._child:

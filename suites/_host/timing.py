@@ -1,6 +1,5 @@
 """The child's main program for benchmarks and the gate: it holds one workload, and times it."""
 
-import contextlib
 import ctypes
 import gc
 import importlib.util
@@ -10,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from normcheck.suites import _cores
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import Candidate
 from normcheck.suites._host.clocks import CpuClock, GpuClock
@@ -38,19 +38,10 @@ def _load(
 
     def answer(do: str, core: int | None, **arguments: Any) -> Any:
         if core is not None:
-            _move_to(core)
+            _cores.move_to(core)
         return getattr(bench, do)(**arguments)
 
     return candidate, answer
-
-
-def _move_to(core: int) -> None:
-    """Moves this thread to that one of its cores, counted round, and leaves it free to move on."""
-    if sys.platform == "linux":
-        allowed = sorted(os.sched_getaffinity(0))
-        with contextlib.suppress(OSError):  # A sandbox may forbid it.
-            os.sched_setaffinity(0, [allowed[core % len(allowed)]])
-            os.sched_setaffinity(0, allowed)
 
 
 def _step_aside() -> None:

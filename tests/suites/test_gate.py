@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import sys
 from pathlib import Path
 from unittest.mock import Mock
@@ -236,28 +235,6 @@ def test_an_undecided_gate_leaves_no_process_behind(cli):
     pids = Path("pids").read_text().split()
     assert len(pids) >= 2 * _gate_statistics.LEAST_GENERATIONS
     assert not [pid for pid in pids if Path("/proc", pid).exists()]
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_both_sides_start_each_request_on_the_same_core_and_are_free_to_leave_it(cli):
-    source = """
-        import os
-        set_affinity, usual = os.sched_setaffinity, os.sched_getaffinity(0)
-        def noting(thread, cores):
-            set_affinity(thread, cores)
-            if len(cores) == 1:
-                print(*cores, file=open(__file__ + ".cores", "a"))
-        os.sched_setaffinity = noting
-        def layer_norm(*arguments):
-            assert os.sched_getaffinity(0) == usual
-            return right(*arguments)
-    """
-    sides = [candidate(source, name) for name in ("base.py", "head.py")]
-    result = cli("gate", *sides, *QUICK, "--threshold=100000")
-    assert verdicts(result) == {"layer_norm": "fine"}
-    base, head = (Path(f"{side}.cores").read_text().split() for side in sides)
-    assert len(base) >= 12
-    assert base == head
 
 
 @pytest.mark.parametrize("own", ["", "gc.set_threshold(123)"])
