@@ -147,6 +147,8 @@ class Run(Record):
                     else "no case was selected or judged"
                 )
                 notes.append(f"Nothing ran for {name}: {why}")
+            else:
+                notes += [f"{name} declines {what}" for what in _declined_checks(rows)]
             own = rows[
                 rows["check"].isin(["inputs", "replay"])
                 & rows["status"].isin(["passed", "not judged"])
@@ -188,3 +190,13 @@ class Run(Record):
             heading = f"{name}: {op}: {what}, in {counted(len(group), 'case')}"
             findings.append(Finding(heading, [fact for fact in facts if fact[1]], listings))
         return findings
+
+
+def _declined_checks(rows: pd.DataFrame) -> list[str]:
+    """The checks of which an op takes no case. The verdict says nothing of their faults."""
+    ops: dict[str, list[str]] = {}
+    for op, own in rows.groupby("op"):
+        is_declined = (own["status"] == "declined").groupby(own["check"]).all()
+        if checks := ", ".join(is_declined[is_declined].index):
+            ops.setdefault("all" if is_declined.all() else checks, []).append(str(op))
+    return [f"whole checks of {', '.join(names)}: {checks}" for checks, names in ops.items()]

@@ -18,6 +18,7 @@ from normcheck.suites._deaths import Deaths
 from normcheck.suites._explain import explain
 from normcheck.suites._judge import DECLINED, FAILED, NOT_RUN, PASSED, Verdict, judge
 from normcheck.suites._settings import Recipe, Settings
+from normcheck.suites._stand_ins import StandIns
 from normcheck.suites._subject import Subject
 
 _MOST_ELEMENTS_BESIDE_OTHERS = 2**30
@@ -28,6 +29,7 @@ class Dossier:
     """What one worker knows of one candidate."""
 
     subject: Subject
+    stand_ins: StandIns
     deaths: Deaths
     explained: set[tuple[str, str]] = field(default_factory=set)
 
@@ -45,6 +47,7 @@ class Examiner:
     ) -> None:
         """Failures are shrunk and saved only if there is a `case_folder`."""
         self.settings, self.recipe, self._check = settings, recipe, check
+        self.stand_ins = dossier.stand_ins
         self._dossier, self._subject = dossier, dossier.subject
         self._expected_to_fail, self._case_folder = expected_to_fail, case_folder
         self._scratch = scratch
@@ -56,7 +59,7 @@ class Examiner:
         self._judge(calls)
         self._conclude()
 
-    def check_for_all(self, strategy: Callable[[Recipe, Settings], Any], examples: int) -> None:
+    def check_for_all(self, strategy: Callable[..., Any], examples: int) -> None:
         """Checks calls that Hypothesis draws, ten times as many in the full profile."""
 
         def conforms(call: Call) -> None:
@@ -64,7 +67,7 @@ class Examiner:
                 self._judge((call,))
 
         count = examples * (10 if self.settings.full else 1)
-        calls = strategy(self.recipe, self.settings)
+        calls = strategy(self.recipe, self.settings, self.stand_ins)
         _draws.for_each(calls, sum(self.recipe.entropy()), count, conforms)
         self._conclude()
 

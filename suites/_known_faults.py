@@ -59,4 +59,4 @@ def known_faults(strict: bool) -> dict[str, Call]:
 
 def recipes(settings: Settings) -> Iterator[Recipe]:
     for name, call in known_faults(settings.strict).items():
-        yield Recipe(call.op, call.x.dtype.name, call.shape, name, lambda _, call=call: call)  # type: ignore[misc]
+        yield Recipe(call.op, call.x.dtype.name, call.shape, name, lambda _, call=call: call)

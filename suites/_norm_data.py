@@ -16,6 +16,8 @@ from normcheck.suites._ops import OPS
 
 Shape = tuple[int, int]
 
+USUAL_EPSILON = 1e-5
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -235,7 +237,7 @@ def norm_call(
     gamma: str | None = "noise",
     beta: str | None = "noise",
     dy: str = "noise",
-    epsilon: float = 1e-5,
+    epsilon: float = USUAL_EPSILON,
     layouts: Mapping[str, str] | None = None,
 ) -> Call:
     """`gamma`, `beta` and `dy` name a style, or give the scale of noise as text.

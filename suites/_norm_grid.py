@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -38,11 +37,14 @@ TALL = [(129, 42), (300, 96), (2049, 16), (70001, 4)]
 LARGE = [(8192, 64), (259, 1024), (1, 262147)]
 RANKS = [(10,), (2, 3, 4), (2, 1, 3, 8)]
 EMPTY = [(0, 8), (1, 0, 10)]
+MODEL_WIDTHS = [
+    192, 320, 640, 896, 1152, 1280, 1600, 2304, 2560, 3584, 6144, 6656, 7168, 10240, 11008, 14336,
+    18432,
+]
 MORE_FOR_FULL = [
     *((1 + (7 * width) % 19, width) for width in range(1, 161)),
     *((3 + step, 2**power + step) for power in range(8, 17) for step in (-2, -1, 0, 1, 4, 8)),
-    *((5, width) for width in (192, 320, 640, 896, 1152, 1280, 1600, 2304, 2560, 3584, 6144,
-                               6656, 7168, 10240, 11008, 14336, 18432)),
+    *((5, width) for width in MODEL_WIDTHS),
     *((2**power + step, 24) for power in range(5, 17) for step in (-1, 0, 1)),
     (4096, 768), (1031, 4099), (3, 2**20 + 1), (2**20 + 3, 3), (2, 3, 5, 7, 11), (3, 1, 1),
 ]
@@ -50,14 +52,24 @@ MORE_FOR_FULL = [
 
 # One shape for each path that a kernel is likely to have.
 FEW = [(13, 33), (16, 768), (3, 4097)]
+# A kernel's fastest path often takes only a model's width in bfloat16, and has faults of its own.
+_FAST, _FAST_TALL = (4, 4096), (2049, 128)
+# The blocks that huge inputs repeat. Their period is odd, so an offset that wraps lands on other
+# values.
+_BLOCK, _WIDE_BLOCK = (61, 72), (1021, 1020)
+
+
+def pool(settings: Settings) -> list[Shape]:
+    """Every shape of a case, and of a huge one's block."""
+    more = MORE_FOR_FULL if settings.full else []
+    return [*NARROW, *WIDE, *TALL, *LARGE, *RANKS, *EMPTY, *more, _FAST_TALL, _BLOCK, _WIDE_BLOCK]
 
 
 def recipe(
     op: Op, dtype: str, shape: Shape, variant: str, data: Any = "noise", **options: Any
 ) -> Recipe:
-    make = partial(norm_call, op=op.name, dtype=dtype, shape=shape, data=data, **options)
     layout = next(iter(options.get("layouts", {}).values()), "")
-    return Recipe(op.name, dtype, shape, variant, make, layout)
+    return Recipe(op.name, dtype, shape, variant, norm_call, layout, {"data": data, **options})
 
 
 def _each(shapes: Iterable[Shape]) -> Iterator[tuple[Op, str, Shape]]:
@@ -71,6 +83,10 @@ def _each_in_turn(
     for op, (k, dtype), option in product(NORM_OPS, enumerate(FLOATS), range(count)):
         for shape in shapes if settings.full else [shapes[(k + option) % len(shapes)]]:
             yield op, dtype, shape, option
+
+
+def _fast(shape: Shape, settings: Settings) -> Iterator[tuple[Op, str, Shape]]:
+    return product(NORM_OPS, FLOATS if settings.full else ["bfloat16"], [shape])
 
 
 def _is_16_bit(dtype: str) -> bool:
@@ -118,17 +134,17 @@ def column_sums(settings: Settings) -> Recipes:
                 yield recipe(
                     op, dtype, shape, "tenths", same_rows=True, dy="all-0.1", param_dtype=wide
                 )
-    for op, dtype, shape in _each([*TALL, (259, 1024)]):
+    for op, dtype, shape in [*_each([*TALL, (259, 1024)]), *_fast(_FAST_TALL, settings)]:
         if op.forward and (dtype in ("float32", "bfloat16") or settings.full):
-            yield Recipe(op.name, dtype, shape, "last-rows", partial(_last_rows, op, dtype, shape))
+            yield Recipe(op.name, dtype, shape, "last-rows", _last_rows, options={}, any_dtype=True)
 
 
-def _last_rows(op: Op, dtype: str, shape: Shape, random: Generator) -> Call:
+def _last_rows(random: Generator, op: str, dtype: str, shape: Shape, **options: Any) -> Call:
     """Only a few rows have a dy, so that each is a large part of the sum, however tall x is."""
-    call = norm_call(random, op.name, dtype, shape)
+    call = norm_call(random, op, dtype, shape, **options)
     assert call.dy is not None
-    used = np.zeros((shape[0], 1), bool)
-    used[[0, shape[0] // 2, -2, -1]] = True
+    row = np.arange(call.rows).reshape(*shape[:-1], 1)
+    used = np.isin(row, [0, call.rows // 2, call.rows - 2, call.rows - 1])
     return call.but(dy=np.where(used, call.dy, 0).astype(call.dy.dtype), noise=False)
 
 
@@ -164,7 +180,7 @@ def epsilons(settings: Settings) -> Recipes:
 
 
 def parameters(settings: Settings) -> Recipes:
-    for op, dtype, shape in _each(FEW):
+    for op, dtype, shape in [*_each(FEW), *_fast(_FAST, settings)]:
         for gamma, beta in [("noise", None), (None, "noise"), (None, None)]:
             if op.centres or not (gamma or beta):
                 variant = "only-gamma" if gamma else "only-beta" if beta else "no-parameters"
@@ -182,7 +198,8 @@ def parameters(settings: Settings) -> Recipes:
         {"dy": "0.0002"},
         {"dy": "1000"},
     ]
-    for op, dtype, shape, option in _each_in_turn(FEW[:2], len(styles), settings):
+    on_fast_path = [(*each, 0) for each in _fast(_FAST, settings)]
+    for op, dtype, shape, option in [*_each_in_turn(FEW[:2], len(styles), settings), *on_fast_path]:
         style = styles[option]
         if (op.forward or "dy" not in style) and (op.centres or list(style) != ["beta"]):
             variant = "-".join(f"{name}-{value}" for name, value in style.items())
@@ -215,6 +232,7 @@ def sequences(settings: Settings) -> Recipes:
     for op, dtype, shape, _ in _each_in_turn([(3, 4097), (8, 512), (16, 768)], 1, settings):
         if dtype in ("float32", "bfloat16") or settings.full:
             yield recipe(op, dtype, shape, "")
+    yield from (recipe(*each, "") for each in _fast(_FAST, settings))
 
 
 def all_paths(settings: Settings) -> Recipes:
@@ -233,18 +251,20 @@ def small(settings: Settings) -> Recipes:
 
 
 def huge(settings: Settings) -> Recipes:
-    """Repeats of a few rows. Their period is odd, so an offset that wraps lands on other values."""
-    sizes = [("float32", (61, 72), 5 * 2**20)]
+    sizes = [("float32", _BLOCK, 5 * 2**20)]
     if settings.full:
-        sizes += [("float32", (61, 72), 2**25), ("float16", (1021, 1020), 2**31)]
-    for op, (dtype, shape, elements) in product(NORM_OPS, sizes):
-        tiles = elements // math.prod(shape) + 2
-        make = partial(_tiled, op, dtype, shape, tiles)
-        yield Recipe(op.name, dtype, (shape[0] * tiles, shape[1]), "tiled", make)
+        sizes += [("float32", _BLOCK, 2**25), ("float16", _WIDE_BLOCK, 2**31)]
+    for op, (dtype, (rows, width), elements) in product(NORM_OPS, sizes):
+        tiles = elements // (rows * width) + 2
+        shape, options = (rows * tiles, width), {"tiles": tiles}
+        yield Recipe(op.name, dtype, shape, "tiled", _tiled, options=options, any_dtype=True)
 
 
-def _tiled(op: Op, dtype: str, shape: Shape, tiles: int, random: Generator) -> Call:
-    return norm_call(random, op.name, dtype, shape, dy="0.01").but(tiles=tiles)
+def _tiled(
+    random: Generator, op: str, dtype: str, shape: Shape, tiles: int, **options: Any
+) -> Call:
+    block = (shape[0] // tiles, *shape[1:])
+    return norm_call(random, op, dtype, block, dy="0.01", **options).but(tiles=tiles)
 
 
 def gradients(settings: Settings) -> Recipes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -24,6 +24,11 @@ INTEGERS = ["bool", "int8", "uint8", "int16", "int32", "int64"]
 # All but the scalar and the odd one are shapes of the norms' pool too.
 SMALL = [(), (1, 3), (2, 3, 4), (13, 33)]
 LARGE = [(3, 4097), (1, 262147), (4, 4096)]
+MORE_FOR_FULL = [
+    (size,)
+    for size in (*range(1, 70), *(2**p + k for p in range(7, 21) for k in (-1, 0, 1)), 2**24 + 5)
+]
+DRAWN, _EMPTY, _WHOLE_VECTORS = (2, 5), (0, 8), (16, 128)
 
 
 def _edges(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
@@ -112,8 +117,15 @@ def _integers(random: Generator, size: int, dtype: np.dtype[Any], kind: str) -> 
     return values
 
 
-def reduction_call(
-    random: Generator, name: str, abs: bool, dtype: str, shape: Shape, kind: str, layout: str = ""
+def _call(
+    random: Generator,
+    op: str,
+    dtype: str,
+    shape: Shape,
+    name: str,
+    abs: bool,
+    kind: str,
+    layout: str,
 ) -> Call:
     size, kind_of_number = math.prod(shape), np.dtype(dtype)
     if not size:
@@ -123,18 +135,36 @@ def reduction_call(
     else:
         values = _integers(random, size, kind_of_number, kind)
     x = values.astype(kind_of_number).reshape(shape)
-    return Call("reduce", x, reduction=name, abs=abs, layouts={"x": layout} if layout else {})
+    return Call(op, x, reduction=name, abs=abs, layouts={"x": layout} if layout else {})
 
 
 def recipe(
     name: str, abs: bool, dtype: str, shape: Shape, kind: str = "", layout: str = ""
 ) -> Recipe:
     kind = kind or usual_kind(name)
-    make = partial(
-        reduction_call, name=name, abs=abs, dtype=dtype, shape=shape, kind=kind, layout=layout
-    )
+    options = {"name": name, "abs": abs, "kind": kind, "layout": layout}
     variant = "-".join(filter(None, (f"{'abs_' * abs}{name}", kind, layout)))
-    return Recipe("reduce", dtype, shape, variant, make, layout)
+    return Recipe("reduce", dtype, shape, variant, _call, layout, options)
+
+
+def _in_any_dtype(recipe: Recipe) -> Recipe:
+    return replace(recipe, any_dtype=True)
+
+
+def pool(settings: Settings) -> list[Shape]:
+    """Every shape of a case."""
+    return [
+        *SMALL,
+        *LARGE,
+        DRAWN,
+        _EMPTY,
+        _WHOLE_VECTORS,
+        *(MORE_FOR_FULL if settings.full else []),
+    ]
+
+
+def integer_dtypes(settings: Settings) -> list[str]:
+    return INTEGERS + (["uint16", "uint32", "uint64"] if settings.full else [])
 
 
 def usual_kind(name: str) -> str:
@@ -158,8 +188,7 @@ def standard_kinds(name: str) -> list[str]:
 
 
 def values(settings: Settings) -> Recipes:
-    sizes = [*range(1, 70), *(2**p + step for p in range(7, 21) for step in (-1, 0, 1)), 2**24 + 5]
-    more = [(size,) for size in sizes] if settings.full else []
+    more = MORE_FOR_FULL if settings.full else []
     for name, dtype, shape in product(NAMES, FLOATS, SMALL + LARGE + more):
         kinds = standard_kinds(name)
         every_kind = shape == (13, 33) or (shape == (1, 3) and dtype == "float32")
@@ -170,7 +199,7 @@ def values(settings: Settings) -> Recipes:
         ):
             continue
         for kind in kinds if every_kind else kinds[:1] if shape in SMALL else kinds[1:4] or kinds:
-            yield recipe(name, False, dtype, shape, kind if shape else "negative")
+            yield _in_any_dtype(recipe(name, False, dtype, shape, kind if shape else "negative"))
         if shape == (13, 33) or (dtype == "float32" and shape not in LARGE[1:]):
             yield recipe(name, True, dtype, shape, "" if shape else "negative")
         if settings.strict and shape in ((13, 33), LARGE[0]):
@@ -179,8 +208,7 @@ def values(settings: Settings) -> Recipes:
 
 
 def integers(settings: Settings) -> Recipes:
-    dtypes = INTEGERS + (["uint16", "uint32", "uint64"] if settings.full else [])
-    for name, dtype in product(NAMES, dtypes):
+    for name, dtype in product(NAMES, integer_dtypes(settings)):
         yield recipe(name, False, dtype, (13, 33))
         if name != "prod" and dtype != "bool":
             yield recipe(name, False, dtype, (13, 33), "edges")
@@ -190,28 +218,27 @@ def integers(settings: Settings) -> Recipes:
 
 def empty(settings: Settings) -> Recipes:
     for name, dtype in product(NAMES, FLOATS):
-        yield recipe(name, False, dtype, (0, 8), "noise")
+        yield recipe(name, False, dtype, _EMPTY, "noise")
 
 
 def layouts(settings: Settings) -> Recipes:
     choices = ["misaligned", "padded", "stepped", "transposed", "reversed"]
     return (
-        recipe(name, False, "float32", (13, 33), "", layout)
+        _in_any_dtype(recipe(name, False, "float32", (13, 33), "", layout))
         for name, layout in product(NAMES, choices)
     )
 
 
 def sequences(settings: Settings) -> Recipes:
     dtypes = FLOATS if settings.full else ["float32"]
-    shapes = [(13, 33), (16, 128)]
-    return (recipe(n, False, dtype, shape) for n, dtype, shape in product(NAMES, dtypes, shapes))
+    for name, dtype, shape in product(NAMES, dtypes, [(13, 33), _WHOLE_VECTORS]):
+        yield _in_any_dtype(recipe(name, False, dtype, shape))
 
 
 def all_paths(settings: Settings) -> Recipes:
     yield from sequences(settings)
-    yield from (
-        recipe(name, False, "float32", LARGE[1 if settings.strict else 0]) for name in NAMES
-    )
+    large = LARGE[1 if settings.strict else 0]
+    yield from (_in_any_dtype(recipe(name, False, "float32", large)) for name in NAMES)
     yield from (recipe(name, False, "bfloat16", (13, 33)) for name in NAMES)
 
 

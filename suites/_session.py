@@ -19,7 +19,9 @@ from normcheck.suites._options import Options
 from normcheck.suites._process import Description, Launch
 from normcheck.suites._recorder import ROW, Recorder
 from normcheck.suites._settings import Recipe
+from normcheck.suites._stand_ins import StandIns
 from normcheck.suites._subject import Subject
+from normcheck.suites._survey import survey
 
 _EXAMINER = pytest.StashKey[Examiner]()
 
@@ -35,7 +37,8 @@ class Session:
             gpus = self._shared["gpus"] or [None]
             gpu = gpus[int(self._worker["workerid"].removeprefix("gw")) % len(gpus)]
             for spec, description in self._shared["descriptions"].items():
-                self._open(spec, gpu, Description(**description))
+                dossier = self._open(spec, gpu, Description(**description))
+                dossier.stand_ins = StandIns(self._shared["scopes"][spec])
         else:
             self._lead(config)
 
@@ -47,10 +50,11 @@ class Session:
         config.pluginmanager.register(recorder, "normcheck-recorder")
         try:
             for spec in options.candidates:
-                subject = self._open(spec, gpus[0] if gpus else None, None)
-                recorder.descriptions[spec] = subject.description
+                dossier = self._open(spec, gpus[0] if gpus else None, None)
+                dossier.stand_ins = survey(dossier.subject, options.settings)
+                recorder.descriptions[spec] = dossier.subject.description
                 if getattr(config.option, "numprocesses", None):
-                    subject.close()
+                    dossier.subject.close()
         except (CandidateError, KeyboardInterrupt) as error:
             self._close()
             problem = str(error) or "interrupted"
@@ -60,13 +64,14 @@ class Session:
             "gpus": gpus,
             "scratch": tempfile.mkdtemp(prefix="normcheck-"),
             "descriptions": {spec: asdict(d) for spec, d in recorder.descriptions.items()},
+            "scopes": {spec: dossier.stand_ins.found for spec, dossier in self._dossiers.items()},
         }
 
-    def _open(self, spec: str, gpu: str | None, description: Description | None) -> Subject:
+    def _open(self, spec: str, gpu: str | None, description: Description | None) -> Dossier:
         options = self._options
         subject = Subject(Launch(spec, options.device, options.timeout, gpu), description)
-        self._dossiers[spec] = Dossier(subject, Deaths(options.timeout))
-        return subject
+        self._dossiers[spec] = Dossier(subject, StandIns({}), Deaths(options.timeout))
+        return self._dossiers[spec]
 
     def _close(self) -> None:
         for dossier in self._dossiers.values():
@@ -87,16 +92,18 @@ class Session:
             return
         check, *grids = marker.args
         settings = self._options.settings
-        cases = [
-            (spec, recipe)
-            for grid in (grids if (check == "replay") == bool(settings.replay) else [])
-            for recipe in self._recipes_of(grid)
-            for spec, dossier in self._dossiers.items()
-            if recipe.op in dossier.subject.description.routes
-            and dossier.subject.description.can_express(recipe.layout)
-        ]
+        grids = grids if (check == "replay") == bool(settings.replay) else []
+        recipes = [recipe for grid in grids for recipe in self._recipes_of(grid)]
+        cases = [(spec, recipe) for recipe in recipes for spec in self._dossiers]
+        for spec, dossier in self._dossiers.items():
+            cases += [(spec, recipe) for recipe in dossier.stand_ins.beside(recipes)]
+        cases = [(spec, recipe) for spec, recipe in cases if self._can_take(spec, recipe)]
         ids = [f"{spec}:{recipe.case_id(check)}" for spec, recipe in cases]
         metafunc.parametrize(("candidate", "recipe"), cases, ids=ids, indirect=["candidate"])
+
+    def _can_take(self, spec: str, recipe: Recipe) -> bool:
+        description = self._dossiers[spec].subject.description
+        return recipe.op in description.routes and description.can_express(recipe.layout)
 
     def _recipes_of(self, grid: Any) -> list[Recipe]:
         if grid not in self._recipes:

@@ -1,9 +1,10 @@
 """What a run was asked to do, and the recipe from which each of its cases is made."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,13 @@ class Recipe:
     shape: tuple[int, ...] | None
     """None if Hypothesis chooses it."""
     variant: str
-    make: Callable[[np.random.Generator], Call] | None = field(default=None, compare=False)
+    make: Callable[..., Call] | None = field(default=None, compare=False)
+    """Takes a Generator; and if there are `options`, the op, the dtype, the shape and those."""
     layout: str = ""
+    options: Mapping[str, Any] | None = field(default=None, compare=False)
+    """None if the data is fixed, so that no other case can stand in for it."""
+    any_dtype: bool = False
+    """Its data suits every float dtype, and its check may run in no other."""
     seed: int = 0
 
     def case_id(self, check: str) -> str:
@@ -53,16 +59,21 @@ class Recipe:
 
     def call(self, draw: int = 0) -> Call:
         """Each `draw` gives other values in the same shapes."""
-        assert self.make
         if draw:
-            return self.make(np.random.default_rng([*self.entropy(), draw]))
+            return self.drawn_by(np.random.default_rng([*self.entropy(), draw]))
         # Candidates take a case one after the other, and so share its gold.
         if _latest.get("recipe") is not self:
             _latest.clear()
-            _latest.update(call=self.make(np.random.default_rng(self.entropy())), recipe=self)
+            _latest.update(call=self.drawn_by(np.random.default_rng(self.entropy())), recipe=self)
         call = _latest["call"]
         assert isinstance(call, Call)
         return call
+
+    def drawn_by(self, random: np.random.Generator) -> Call:
+        assert self.make
+        if self.options is None:
+            return self.make(random)
+        return self.make(random, self.op, self.dtype, self.shape, **self.options)
 
 
 _latest: dict[str, Recipe | Call] = {}

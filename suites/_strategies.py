@@ -14,6 +14,7 @@ from normcheck.suites import _norm_data, _norm_grid, _reduction_grid
 from normcheck.suites._call import Call
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import Recipe, Settings
+from normcheck.suites._stand_ins import StandIns
 
 _TINY_SHAPES = [(1, 3), (2, 5)]
 _EPSILONS = st.sampled_from([1e-5, 1e-6, 1e-12, 1e-3, 0.0])
@@ -51,15 +52,21 @@ def _tiny_shapes(settings: Settings) -> st.SearchStrategy[Any]:
 
 
 @st.composite
-def norm_of_any_numbers(draw: st.DrawFn, recipe: Recipe, settings: Settings) -> Call:
-    op, dtype, shape = OPS[recipe.op], recipe.dtype, draw(_tiny_shapes(settings))
+def norm_of_any_numbers(
+    draw: st.DrawFn, recipe: Recipe, settings: Settings, stand_ins: StandIns
+) -> Call:
+    shape, random = draw(_tiny_shapes(settings)), draw(_GENERATORS)
+    drawn = _norm_grid.recipe(OPS[recipe.op], recipe.dtype, shape, "", epsilon=draw(_EPSILONS))
     # Only x is drawn number by number: the rest must keep to a scale, and is costly to draw.
-    call = _norm_data.norm_call(draw(_GENERATORS), op.name, dtype, shape, epsilon=draw(_EPSILONS))
-    return call.but(x=draw(_x(shape, dtype, settings)), noise=False)
+    call = stand_ins.of(drawn).drawn_by(random)
+    x = draw(_x(shape, recipe.dtype, settings))
+    return call.but(x=np.resize(x, call.shape), noise=False)  # A stand-in is too large to draw.
 
 
 @st.composite
-def norm_of_any_settings(draw: st.DrawFn, recipe: Recipe, settings: Settings) -> Call:
+def norm_of_any_settings(
+    draw: st.DrawFn, recipe: Recipe, settings: Settings, stand_ins: StandIns
+) -> Call:
     shapes: st.SearchStrategy[Any] = st.sampled_from(_norm_grid.NARROW + _norm_grid.RANKS)
     if settings.full:
         leading = st.lists(st.integers(1, 7), max_size=3)
@@ -67,11 +74,12 @@ def norm_of_any_settings(draw: st.DrawFn, recipe: Recipe, settings: Settings) ->
     kinds = ["noise", "mixed", *_norm_data.STANDARD_KINDS]
     kinds += list(_norm_data.STRICT_KINDS) if settings.strict else []
     wide = ["float32"] if FLOATS[recipe.dtype].itemsize == 2 else []
-    return _norm_data.norm_call(
-        draw(_GENERATORS),
-        recipe.op,
+    random = draw(_GENERATORS)
+    drawn = _norm_grid.recipe(
+        OPS[recipe.op],
         recipe.dtype,
         draw(shapes),
+        "",
         draw(st.sampled_from(kinds)),
         param_dtype=draw(st.sampled_from([recipe.dtype, *wide])),
         gamma=draw(st.sampled_from(["noise", None, "some-zero", "ones", "30"])),
@@ -79,14 +87,18 @@ def norm_of_any_settings(draw: st.DrawFn, recipe: Recipe, settings: Settings) ->
         dy=draw(st.sampled_from(["noise", "aligned", "some-zero", "all-1", "0.01"])),
         epsilon=draw(_EPSILONS),
     )
+    return stand_ins.of(drawn).drawn_by(random)
 
 
 @st.composite
-def reduction_of_any_numbers(draw: st.DrawFn, recipe: Recipe, settings: Settings) -> Call:
-    shape = draw(_tiny_shapes(settings)) if settings.full else (2, 5)
+def reduction_of_any_numbers(
+    draw: st.DrawFn, recipe: Recipe, settings: Settings, stand_ins: StandIns
+) -> Call:
+    shape = draw(_tiny_shapes(settings)) if settings.full else _reduction_grid.DRAWN
+    x = draw(_x(shape, recipe.dtype, settings))
     return Call(
         "reduce",
-        draw(_x(shape, recipe.dtype, settings)),
+        np.resize(x, stand_ins.shape(recipe.op, recipe.dtype, shape)),
         reduction=draw(st.sampled_from(_reduction_grid.NAMES)),
         abs=draw(st.booleans()),
     )

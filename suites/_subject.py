@@ -4,21 +4,14 @@ import os
 import time
 from collections import deque
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
-import numpy as np
-
-from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _machine
 from normcheck.suites._call import Call
-from normcheck.suites._host.candidate import AUTODIFF, CandidateError
-from normcheck.suites._norm_grid import NARROW, WIDE
-from normcheck.suites._ops import OPS
+from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Description, DiedError, Launch, Process
 
 _MOST_HISTORY_BYTES = 2**26
-_PROBES = 12  # So many calls without a gradient show that a kernel has none.
 
 
 class Subject:
@@ -32,7 +25,7 @@ class Subject:
         self.history: deque[Call] = deque()
         """The latest calls that the main process has seen."""
         self._history_bytes = 0
-        self.description = description or self._described()
+        self.description = description or self._main.start(relay_progress=True)
 
     def fresh(self) -> "Subject":
         """The same candidate, in processes that have not been called yet."""
@@ -69,6 +62,10 @@ class Subject:
             compiled.update((call.op, signature))
         return reply
 
+    def scopes(self, question: dict[str, Any]) -> Any:
+        """The answer of _host/scope.py. Raises DiedError."""
+        return self._main.ask(question, 10 * self.launch.timeout)
+
     def restart(self) -> None:
         self._main.stop()
 
@@ -91,33 +88,6 @@ class Subject:
         self._history_bytes += _bytes(call)
         while self._history_bytes > _MOST_HISTORY_BYTES:
             self._history_bytes -= _bytes(self.history.popleft())
-
-    def _described(self) -> Description:
-        self.description = self._main.start(relay_progress=True)
-        routes = {
-            op: routes
-            for op, routes in self.description.routes.items()
-            if routes != [AUTODIFF] or self._has_gradient(op)
-        }
-        return replace(self.description, routes=routes)
-
-    def _has_gradient(self, op: str) -> bool:
-        """A kernel for inference has none. One that loses it only on some inputs is at fault."""
-        random, tried = np.random.default_rng(0), 0
-        for shape, dtype in product([(16, 128), *NARROW[5:], *WIDE], FLOATS.values()):
-            x, dy = random.standard_normal((2, *shape)).astype(dtype)
-            for gamma, beta in [(x[0], dy[0]), (x[0], None), (None, None)]:
-                call = Call(op, x, gamma, beta if OPS[op].centres else None, dy, 1e-5)
-                try:
-                    reply = self.call(call, AUTODIFF)
-                except DiedError:
-                    return True  # The run will pin this on a case.
-                if "declined" not in reply and "not_differentiable" not in reply:
-                    return True
-                tried += "not_differentiable" in reply
-                if tried == _PROBES:
-                    return False
-        return not tried
 
 
 def _has_one_thread() -> bool:

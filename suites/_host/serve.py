@@ -16,6 +16,7 @@ from typing import Any
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import Candidate, CandidateError
 from normcheck.suites._host.runner import Runner
+from normcheck.suites._host.scope import scopes
 from normcheck.suites._host.wire import Wire
 
 _PR_SET_PDEATHSIG = 1
@@ -32,7 +33,11 @@ def main(descriptor: int) -> None:
 def _load(spec: str, device: str) -> tuple[Candidate, Answer]:
     candidate = Candidate(spec, device)
     runner = Runner(candidate)
-    return candidate, lambda call, **options: runner.call(Call(**call), **options)
+
+    def answer(call: dict[str, Any] | None = None, **options: Any) -> Any:
+        return runner.call(Call(**call), **options) if call else scopes(candidate, **options)
+
+    return candidate, answer
 
 
 def serve(descriptor: int, load: Callable[..., tuple[Candidate, Answer]]) -> None:

@@ -1,6 +1,7 @@
 """Kernels whose verdict is known, to test the judge. Run one as `faulty:NAME` or `sound:NAME`."""
 
 from normcheck.suites.catalogue import (  # noqa: F401  Each registers its kernels.
+    _fast_path_faults,
     _gradient_faults,
     _memory_faults,
     _reduction_kernels,

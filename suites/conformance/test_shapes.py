@@ -1,5 +1,6 @@
 """Any rank, size and memory layout is taken, and a parameter of the wrong size is refused."""
 
+import numpy as np
 import pytest
 
 from normcheck.suites import _norm_grid, _reduction_grid
@@ -25,6 +26,7 @@ def test_no_index_or_offset_wraps(candidate, recipe):
 @cases("short-parameters", _norm_grid.small)
 def test_a_short_parameter_raises_instead_of_being_read_past_its_end(candidate, recipe):
     call = recipe.call()
-    candidate.check(call.but(gamma=call.gamma[:2]))
+    short = np.ones(2, call.param_dtype)
+    candidate.check(call.but(gamma=short))
     if call.beta is not None and call.dy is None:
-        candidate.check(call.but(beta=call.beta[:2]))
+        candidate.check(call.but(beta=short))

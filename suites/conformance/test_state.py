@@ -24,6 +24,7 @@ def one_change_at_a_time(recipe):
         yield call.but(reduction="mean" if call.reduction == "max" else "max")
     else:
         yield call.but(epsilon=0.5)
+        yield call.but(epsilon=1e-3)  # Some kernels take no more.
         yield call.but(beta=None)
         yield call.but(gamma=None, beta=None)
     yield recipe.call()
@@ -47,7 +48,8 @@ def test_later_calls_leave_earlier_outputs_alone(candidate, recipe):
 @cases("workspace", _norm_grid.small)
 def test_a_larger_call_leaves_nothing_behind_for_a_smaller_one(candidate, recipe):
     sizes = [(16, 128), (13, 65), (11, 63), (14, 7), (16, 128)]
-    candidate.check(*(_norm_grid.reshaped(recipe, shape).call() for shape in sizes))
+    recipes = [_norm_grid.reshaped(recipe, shape) for shape in sizes]
+    candidate.check(*(candidate.stand_ins.of(each).call() for each in recipes))
 
 
 @cases("interleaved", _norm_grid.gradients)

@@ -29,6 +29,7 @@ def test_a_layout_is_what_the_candidate_is_told_it_is(layout, shape):
 def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
     grids = [
         _norm_grid.values,
+        _norm_grid.column_sums,
         _norm_grid.ranks,
         _norm_grid.layouts,
         _norm_grid.huge,

@@ -141,7 +141,7 @@ def test_declined_cases_and_declared_overwrites_show_and_are_not_passes(cli):
             return x
     """
     result = cli.run(candidate(source), *FEW)
-    assert (result.code, len(result.cases("passed")), len(result.cases("declined"))) == (0, 2, 3)
+    assert (result.code, len(result.cases("passed")), len(result.cases("declined"))) == (0, 5, 3)
     assert "declares that it overwrites x" in result.text
     assert "declined" in result.text
 

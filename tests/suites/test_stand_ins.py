@@ -1,0 +1,153 @@
+"""A kernel that declines most cases is still put through every check that it can take."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from normcheck.suites import _norm_grid, _reduction_grid, _stand_ins
+from normcheck.suites._host.candidate import Candidate
+from normcheck.suites._host.scope import scopes
+from normcheck.suites._ops import OPS
+from normcheck.suites._settings import Settings
+from tests.support import candidate
+
+ONE_WIDTH = "case.dtype == 'bfloat16' and case.shape[-1] == 2560"
+NARROW = {
+    "one width": ONE_WIDTH,
+    "whole vectors": "case.dtype == 'float16' and case.shape[-1] % 128 == 0",
+    "whole tiles": "len(case.shape) == 2 and case.shape[0] % 32 == case.shape[1] % 16 == 0",
+    "three axes": "len(case.shape) == 3",
+    "float32 parameters": "case.dtype == 'bfloat16' and case.param_dtype == 'float32'",
+    "no float32 parameters": "case.dtype == case.param_dtype == 'bfloat16'",
+    "no beta": "case.scale and not case.center",
+    "no parameters": "not case.scale and not case.center",
+    "one epsilon": "case.epsilon == 1e-6",
+}
+NORM_GRIDS = ["values", "column_sums", "offsets", "sequences", "all_paths", "small", "huge"]
+
+
+def restricted(kernel, condition):
+    return candidate(f"""
+        from normcheck.suites.catalogue import KERNELS
+        del layer_norm
+        globals().update(vars(KERNELS[{kernel!r}].as_module()))
+        def supports(case):
+            return {condition}
+    """)
+
+
+def failures(cli, kernel, selection):
+    Path("all.txt").write_text("*")  # An expected failure is not shrunk, which takes seconds.
+    return cli.run(kernel, "--expect-failures=all.txt", "-k", selection).cases("expected failure")
+
+
+def with_stand_ins(condition, op, grid):
+    """The candidate, and the recipes of a grid that it gets."""
+    subject = SimpleNamespace(device="cpu", module=SimpleNamespace())
+    subject.module.supports = eval(f"lambda case: {condition}")
+    stand_ins = _stand_ins.StandIns(scopes(subject, **_stand_ins.question([op], Settings())))
+    own = [recipe for recipe in grid(Settings()) if recipe.op == op]
+    return subject, own, list(stand_ins.beside(own))
+
+
+@pytest.mark.parametrize(
+    ("fault", "condition", "check"),
+    [
+        ("statistics-saved-globally", ONE_WIDTH, "interleaved"),
+        ("nan-scrubbed", NARROW["one epsilon"], "non-finite"),
+        ("output-buffers-recycled", NARROW["no parameters"], "outputs-kept"),
+        ("leading-axes-mishandled", NARROW["whole vectors"], "shapes"),
+        ("row-index-wraps", NARROW["whole vectors"], "huge"),
+        ("cache-key-lacks-beta", NARROW["float32 parameters"], "state"),
+        ("last-rows-lost", f"{NARROW['three axes']} and case.dtype == 'float16'", "last-rows"),
+        ("max-skips-nan", "len(case.shape) == 1 and case.dtype == 'float64'", "/max-noise"),
+    ],
+)
+def test_a_fault_is_found_within_what_the_kernel_accepts(cli, fault, condition, check):
+    assert failures(cli, restricted(f"faulty:{fault}", condition), check)
+
+
+def test_workers_get_the_stand_ins_and_a_sound_kernel_passes_them(cli):
+    condition = f"{ONE_WIDTH} and case.epsilon == 1e-6 and case.param_dtype == 'float32'"
+    kernel = restricted("sound:plain-loop", f"case.op == 'rms_norm' and {condition}")
+    result = cli("run", kernel, "--jobs=2", "-k", "rms_norm/ and bfloat16")
+    assert result.code == 0
+    assert "rms_norm/state/bfloat16/16x2560/float32-parameters-epsilon-1e-06" in result.cases(
+        "passed"
+    )
+    assert "rms_norm/state/bfloat16/16x128" in result.cases("declined")
+
+
+@pytest.mark.parametrize("condition", NARROW.values(), ids=list(NARROW))
+@pytest.mark.parametrize("grid", NORM_GRIDS)
+def test_a_norms_stand_in_is_accepted_and_is_what_its_id_says(condition, grid):
+    subject, own, more = with_stand_ins(condition, "layer_norm_grad", getattr(_norm_grid, grid))
+    smallest = sorted(more, key=lambda recipe: recipe.shape[0] * recipe.shape[-1])[:6]
+    for recipe in smallest:
+        call = recipe.call()
+        assert Candidate.supports(subject, call)
+        assert (call.shape, call.x.dtype.name) == (recipe.shape, recipe.dtype)
+    assert more or any(Candidate.supports(subject, recipe.call()) for recipe in own)
+    assert len({recipe.case_id("") for recipe in own + more}) == len(own + more)
+
+
+@pytest.mark.parametrize("grid", ["values", "integers", "sequences", "layouts"])
+def test_a_reduction_of_whole_vectors_gets_every_check(grid):
+    condition = (
+        "case.dtype in ('float16', 'int8') and case.shape[1:] == () and sum(case.shape) % 64 == 0"
+    )
+    subject, _, more = with_stand_ins(condition, "reduce", getattr(_reduction_grid, grid))
+    assert {recipe.options["name"] for recipe in more} == set(_reduction_grid.NAMES)
+    assert all(Candidate.supports(subject, recipe.call()) for recipe in more)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_kernel_that_accepts_everything_gets_no_stand_in(op):
+    grid = _reduction_grid.values if op == "reduce" else _norm_grid.values
+    assert with_stand_ins("True", op, grid)[2] == []
+
+
+def test_a_case_about_a_parameter_has_no_stand_in_without_it():
+    _, _, more = with_stand_ins(NARROW["no beta"], "layer_norm", _norm_grid.layouts)
+    variants = {recipe.variant for recipe in more}
+    assert "gamma-stepped-no-beta" in variants
+    assert not [variant for variant in variants if variant.startswith("beta-")]
+
+
+def test_a_smaller_call_follows_a_larger_one_within_whole_vectors(cli):
+    source = """
+        supports = lambda case: case.shape[-1] % 8 == 0
+        widest = 0
+        def layer_norm(x, *rest):
+            global widest
+            widest = max(widest, x.shape[-1])
+            return right(x, *rest) + np.float32(x.shape[-1] < widest)
+    """
+    assert failures(cli, candidate(source), "workspace/float32/16x128")
+
+
+def test_a_check_that_is_declined_whole_is_named(cli):
+    kernel = candidate("supports = lambda case: case.contiguous and case.aligned")
+    result = cli.run(kernel, "-k", "shapes/float32 or layouts/float32")
+    assert "kernel.py declines whole checks of layer_norm: layouts\n" in result.text
+
+
+@pytest.mark.parametrize("misstep", ["1 / 0", "os._exit(3)"])
+def test_a_supports_that_fails_does_so_in_its_case_alone(cli, misstep):
+    kernel = candidate(f"import os\nsupports = lambda case: case.shape != (10,) or {misstep}")
+    result = cli.run(kernel, "-k", "shapes/float32")
+    assert result.cases("failed") == ["layer_norm/shapes/float32/10/noise"]
+
+
+def test_a_kernel_for_inference_with_one_epsilon_is_not_asked_for_gradients(cli):
+    source = """
+        import tensorflow as tf
+        FRAMEWORK = "tensorflow"
+        supports = lambda case: case.epsilon == 1e-6
+        def layer_norm(*arguments):
+            return tf.constant(right(*(a.numpy() if tf.is_tensor(a) else a for a in arguments)))
+    """
+    result = cli.run(candidate(source), "-k", "epsilon/float32")
+    assert result.code == 0
+    assert "layer_norm_grad" in result.cases("not provided")
