@@ -198,5 +198,5 @@ def _declined_checks(rows: pd.DataFrame) -> list[str]:
     for op, own in rows.groupby("op"):
         is_declined = (own["status"] == "declined").groupby(own["check"]).all()
         if checks := ", ".join(is_declined[is_declined].index):
-            ops.setdefault("all" if is_declined.all() else checks, []).append(str(op))
+            ops.setdefault("all of this run" if is_declined.all() else checks, []).append(str(op))
     return [f"whole checks of {', '.join(names)}: {checks}" for checks, names in ops.items()]

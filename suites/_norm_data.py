@@ -17,6 +17,7 @@ from normcheck.suites._ops import OPS
 Shape = tuple[int, int]
 
 USUAL_EPSILON = 1e-5
+COMMON_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12, 1e-3, 0.0)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ MORE_FOR_FULL = [
     (size,)
     for size in (*range(1, 70), *(2**p + k for p in range(7, 21) for k in (-1, 0, 1)), 2**24 + 5)
 ]
-DRAWN, _EMPTY, _WHOLE_VECTORS = (2, 5), (0, 8), (16, 128)
+_EMPTY, _WHOLE_VECTORS = (0, 8), (16, 128)
 
 
 def _edges(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
@@ -153,14 +153,7 @@ def _in_any_dtype(recipe: Recipe) -> Recipe:
 
 def pool(settings: Settings) -> list[Shape]:
     """Every shape of a case."""
-    return [
-        *SMALL,
-        *LARGE,
-        DRAWN,
-        _EMPTY,
-        _WHOLE_VECTORS,
-        *(MORE_FOR_FULL if settings.full else []),
-    ]
+    return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, *(MORE_FOR_FULL if settings.full else [])]
 
 
 def integer_dtypes(settings: Settings) -> list[str]:

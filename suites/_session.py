@@ -51,7 +51,7 @@ class Session:
         try:
             for spec in options.candidates:
                 dossier = self._open(spec, gpus[0] if gpus else None, None)
-                dossier.stand_ins = survey(dossier.subject, options.settings)
+                dossier.stand_ins = survey(dossier.subject, options.settings, options.notes.append)
                 recorder.descriptions[spec] = dossier.subject.description
                 if getattr(config.option, "numprocesses", None):
                     dossier.subject.close()

@@ -5,12 +5,14 @@ or for float32 parameters, would decline those checks whole and conform with any
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _norm_grid, _reduction_grid
+from normcheck.suites._host.layouts import is_contiguous
 from normcheck.suites._norm_data import USUAL_EPSILON
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import Recipe, Settings
@@ -19,26 +21,35 @@ Shape = tuple[int, ...]
 Found = Mapping[tuple[str, str], Mapping[str, Any]]
 """For each op and dtype that is accepted at all, the fields of its _Scope."""
 
+MOST_DRAWN = (4, 20)
+"""The largest shape that Hypothesis fills number by number."""
+
 _DTYPES = ("bfloat16", "float16", "float32", "float64")  # A huge case needs the least memory first.
 _TILED_ELEMENTS = 2**24  # Up to this size, a tiled case that is made wider keeps its rows.
 
 
 @dataclass(frozen=True)
 class _Scope:
-    param_dtypes: list[str]
-    absent: list[str]
-    """The parameters that it cannot be given."""
-    epsilon: float
-    stand_ins: dict[Shape, Shape]
-    """For each shape that it declines."""
+    """What a candidate accepts, the usual first. An empty list sets no limit."""
+
+    stand_ins: dict[Shape, Shape] = field(default_factory=dict)
+    batch_step: int = 1
+    param_dtypes: list[str] = field(default_factory=list)
+    epsilons: list[float] = field(default_factory=list)
+    presences: dict[str, list[bool]] = field(default_factory=dict)
+    """For gamma and beta, whether it may be given, and whether it may be None."""
+
+    @property
+    def absent(self) -> list[str]:
+        return [name for name, presences in self.presences.items() if True not in presences]
 
 
 def question(ops: Iterable[str], settings: Settings) -> dict[str, Any]:
     """The arguments of _host/scope.py, whose answer makes a StandIns."""
-    pools = {}
+    pools, drawn = {}, list(product(*(range(1, most + 1) for most in MOST_DRAWN)))
     for op in ops:
         is_reduction = "reduction" in OPS[op].arguments
-        shapes = (_reduction_grid if is_reduction else _norm_grid).pool(settings)
+        shapes = [*(_reduction_grid if is_reduction else _norm_grid).pool(settings), *drawn]
         for dtype in [*FLOATS, *(_reduction_grid.integer_dtypes(settings) if is_reduction else [])]:
             pools[op, dtype] = shapes
     widths = {shape[-1] for shape in _norm_grid.pool(Settings())} | {*_norm_grid.MODEL_WIDTHS}
@@ -58,10 +69,6 @@ class StandIns:
                 known[recipe.case_id("")] = recipe
                 yield recipe
 
-    def shape(self, op: str, dtype: str, shape: Shape) -> Shape:
-        scope = self._scopes.get((op, dtype))
-        return scope.stand_ins.get(shape, shape) if scope else shape
-
     def of(self, recipe: Recipe) -> Recipe:
         """The recipe itself, if it needs no stand-in or has none."""
         dtypes = (recipe.dtype, *(_DTYPES if recipe.any_dtype else ()))
@@ -69,41 +76,60 @@ class StandIns:
         if dtype is None or recipe.options is None or recipe.shape is None:
             return recipe
         scope, options = self._scopes[recipe.op, dtype], dict(recipe.options)
+        shape = scope.stand_ins.get(recipe.shape, recipe.shape)
+        if "tiles" in options:
+            shape, options["tiles"] = _retiled(recipe.shape, options["tiles"], scope.stand_ins)
+        # What a case is about has to stay.
         if any(options.get(name) or name in options.get("layouts", ()) for name in scope.absent):
             return recipe
-        shape, tiles = recipe.shape, options.get("tiles")
-        if tiles:
-            shape, options["tiles"] = _retiled(shape, tiles, scope.stand_ins)
-        else:
-            shape = self.shape(recipe.op, dtype, shape)
+        if recipe.layout not in ("", "misaligned") and is_contiguous(shape, recipe.layout):
+            return recipe
         words = [recipe.variant]
-        for name, value, word in _changes(recipe.op, dtype, options, scope):
+        for name, value, word in _changes(dtype, options, scope):
             options[name] = value
             words.append(word)
         variant = "-".join(filter(None, words))
         other = replace(recipe, dtype=dtype, shape=shape, variant=variant, options=options)
         return recipe if other == recipe else other
 
+    def shape(self, recipe: Recipe, shape: Shape) -> Shape:
+        """In place of `shape`, for the recipe's op and dtype."""
+        return self._scope(recipe).stand_ins.get(shape, shape)
+
+    def batch_step(self, recipe: Recipe) -> int:
+        """The length of the first axis must be a multiple of this."""
+        return self._scope(recipe).batch_step
+
+    def accepted(self, recipe: Recipe, option: str, values: Sequence[Any]) -> Sequence[Any]:
+        """Those of the epsilons, or of the styles for gamma or beta."""
+        scope = self._scope(recipe)
+        if option == "epsilon":
+            return scope.epsilons or values
+        presences = scope.presences.get(option, ())
+        return [style for style in values if (style is not None) in presences] or values
+
+    def _scope(self, recipe: Recipe) -> _Scope:
+        return self._scopes.get((recipe.op, recipe.dtype), _Scope())
+
 
 def _changes(
-    op: str, dtype: str, options: Mapping[str, Any], scope: _Scope
+    dtype: str, options: Mapping[str, Any], scope: _Scope
 ) -> Iterator[tuple[str, Any, str]]:
-    """Options to set, each with its part of the case's id. What a case is about stays as it is."""
-    if "gamma" not in OPS[op].arguments:
-        return
-    for name in scope.absent:
-        if name not in options and (name == "gamma" or OPS[op].centres):
-            yield name, None, f"no-{name}"
-    if (options.get("param_dtype") or dtype) not in scope.param_dtypes:
+    """Options to set, each with its part of the case's id."""
+    yield from ((name, None, f"no-{name}") for name in scope.absent if name not in options)
+    if scope.param_dtypes and (options.get("param_dtype") or dtype) not in scope.param_dtypes:
         yield "param_dtype", scope.param_dtypes[0], f"{scope.param_dtypes[0]}-parameters"
-    if "epsilon" not in options and scope.epsilon != USUAL_EPSILON:
-        yield "epsilon", scope.epsilon, f"epsilon-{scope.epsilon:g}"
+    if scope.epsilons and "epsilon" not in options and USUAL_EPSILON not in scope.epsilons:
+        yield "epsilon", scope.epsilons[0], f"epsilon-{scope.epsilons[0]:g}"
 
 
 def _retiled(shape: Shape, tiles: int, stand_ins: Mapping[Shape, Shape]) -> tuple[Shape, int]:
-    block = stand_ins.get((shape[0] // tiles, *shape[1:]))
-    if block is None:
+    own = (shape[0] // tiles, *shape[1:])
+    block = stand_ins.get(own, own)
+    if block == own:
         return shape, tiles
+    if math.prod(block[:-1]).bit_count() == 1:  # An index that wraps would land on the same values.
+        block = (3 * block[0], *block[1:])
     size = math.prod(block)
     tiles = max(-(-math.prod(shape) // size), min(tiles, -(-_TILED_ELEMENTS // size)))
     return (block[0] * tiles, *block[1:]), tiles

@@ -12,12 +12,12 @@ from normcheck.reference import _dtypes
 from normcheck.reference._dtypes import FLOATS, Array
 from normcheck.suites import _norm_data, _norm_grid, _reduction_grid
 from normcheck.suites._call import Call
+from normcheck.suites._norm_data import COMMON_EPSILONS
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import Recipe, Settings
-from normcheck.suites._stand_ins import StandIns
+from normcheck.suites._stand_ins import MOST_DRAWN, StandIns
 
 _TINY_SHAPES = [(1, 3), (2, 5)]
-_EPSILONS = st.sampled_from([1e-5, 1e-6, 1e-12, 1e-3, 0.0])
 _GENERATORS = st.integers(0, 2**32).map(np.random.default_rng)
 
 
@@ -47,7 +47,7 @@ def _x(shape: tuple[int, ...], dtype: str, settings: Settings) -> st.SearchStrat
 
 def _tiny_shapes(settings: Settings) -> st.SearchStrategy[Any]:
     if settings.full:
-        return st.tuples(st.integers(1, 4), st.integers(1, 20))
+        return st.tuples(*(st.integers(1, most) for most in MOST_DRAWN))
     return st.sampled_from(_TINY_SHAPES)
 
 
@@ -56,7 +56,8 @@ def norm_of_any_numbers(
     draw: st.DrawFn, recipe: Recipe, settings: Settings, stand_ins: StandIns
 ) -> Call:
     shape, random = draw(_tiny_shapes(settings)), draw(_GENERATORS)
-    drawn = _norm_grid.recipe(OPS[recipe.op], recipe.dtype, shape, "", epsilon=draw(_EPSILONS))
+    epsilon = draw(st.sampled_from(stand_ins.accepted(recipe, "epsilon", COMMON_EPSILONS)))
+    drawn = _norm_grid.recipe(OPS[recipe.op], recipe.dtype, shape, "", epsilon=epsilon)
     # Only x is drawn number by number: the rest must keep to a scale, and is costly to draw.
     call = stand_ins.of(drawn).drawn_by(random)
     x = draw(_x(shape, recipe.dtype, settings))
@@ -67,6 +68,9 @@ def norm_of_any_numbers(
 def norm_of_any_settings(
     draw: st.DrawFn, recipe: Recipe, settings: Settings, stand_ins: StandIns
 ) -> Call:
+    def accepted(option: str, *values: Any) -> Any:
+        return draw(st.sampled_from(stand_ins.accepted(recipe, option, values)))
+
     shapes: st.SearchStrategy[Any] = st.sampled_from(_norm_grid.NARROW + _norm_grid.RANKS)
     if settings.full:
         leading = st.lists(st.integers(1, 7), max_size=3)
@@ -82,10 +86,10 @@ def norm_of_any_settings(
         "",
         draw(st.sampled_from(kinds)),
         param_dtype=draw(st.sampled_from([recipe.dtype, *wide])),
-        gamma=draw(st.sampled_from(["noise", None, "some-zero", "ones", "30"])),
-        beta=draw(st.sampled_from(["noise", None, "zeros", "30"])),
+        gamma=accepted("gamma", "noise", None, "some-zero", "ones", "30"),
+        beta=accepted("beta", "noise", None, "zeros", "30"),
         dy=draw(st.sampled_from(["noise", "aligned", "some-zero", "all-1", "0.01"])),
-        epsilon=draw(_EPSILONS),
+        epsilon=accepted("epsilon", *COMMON_EPSILONS),
     )
     return stand_ins.of(drawn).drawn_by(random)
 
@@ -94,11 +98,11 @@ def norm_of_any_settings(
 def reduction_of_any_numbers(
     draw: st.DrawFn, recipe: Recipe, settings: Settings, stand_ins: StandIns
 ) -> Call:
-    shape = draw(_tiny_shapes(settings)) if settings.full else _reduction_grid.DRAWN
+    shape = draw(_tiny_shapes(settings)) if settings.full else (2, 5)
     x = draw(_x(shape, recipe.dtype, settings))
     return Call(
         "reduce",
-        np.resize(x, stand_ins.shape(recipe.op, recipe.dtype, shape)),
+        np.resize(x, stand_ins.shape(recipe, shape)),
         reduction=draw(st.sampled_from(_reduction_grid.NAMES)),
         abs=draw(st.booleans()),
     )

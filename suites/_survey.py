@@ -1,5 +1,6 @@
 """What is found out about a candidate once, before any case runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
@@ -15,14 +16,15 @@ from normcheck.suites._subject import Subject
 _PROBES = 12  # So many calls without a gradient show that a kernel has none.
 
 
-def survey(subject: Subject, settings: Settings) -> StandIns:
+def survey(subject: Subject, settings: Settings, warn: Callable[[str], None]) -> StandIns:
     """Also takes the gradients that autodiff does not reach out of the subject's description."""
+    found = {}
     try:
-        stand_ins = StandIns(
-            subject.scopes(_stand_ins.question(subject.description.routes, settings))
-        )
-    except DiedError:
-        stand_ins = StandIns({})  # The run will pin this on a case.
+        found = subject.scopes(_stand_ins.question(subject.description.routes, settings))
+    except DiedError as error:
+        spec = subject.launch.spec
+        warn(f"{spec} has no stand-ins for declined cases: in supports(), its process {error}")
+    stand_ins = StandIns(found)
     routes = {
         op: routes
         for op, routes in subject.description.routes.items()

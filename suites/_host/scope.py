@@ -9,21 +9,21 @@ from typing import Any
 from normcheck.reference._dtypes import FLOATS
 from normcheck.suites._host.candidate import Candidate, Case
 from normcheck.suites._host.steps import NAMES
-from normcheck.suites._norm_data import USUAL_EPSILON
+from normcheck.suites._norm_data import COMMON_EPSILONS
 from normcheck.suites._ops import OPS, Op
 
 Shape = tuple[int, ...]
+Takes = Callable[..., bool]
+"""Whether a case that is known to be accepted still is, with these changes."""
 
-_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12)
-_LEADING_AXES = ((128,), (1,), (128, 1), (128, 1, 1))
+_LEADING_AXES = ((128,), (1,), (1024,), (128, 1), (1, 128), (128, 1, 1))
 _STEPS = [2**power for power in range(11)]
-_MOST_ELEMENTS = 2**21  # A tall input that is made wider loses rows, or its gold would take long.
 
 
 def scopes(
     candidate: Candidate, pools: Mapping[tuple[str, str], Sequence[Shape]], widths: Sequence[int]
 ) -> dict[tuple[str, str], dict[str, Any]]:
-    """The fields of a Scope for each op and dtype of `pools` that is accepted at all."""
+    """The fields of a _Scope for each op and dtype of `pools` that is accepted at all."""
 
     def accepts(case: Case) -> bool:
         try:
@@ -35,8 +35,7 @@ def scopes(
         return {}
     found = {}
     for (name, dtype), shapes in pools.items():
-        op = OPS[name]
-        if home := next(filter(accepts, _cases(op, dtype, candidate.device, widths)), None):
+        if home := next(filter(accepts, _cases(OPS[name], dtype, candidate.device, widths)), None):
             found[name, dtype] = _scope(home, accepts, shapes, widths)
     return found
 
@@ -45,12 +44,11 @@ def _cases(op: Op, dtype: str, device: str, widths: Sequence[int]) -> Iterator[C
     """The usual settings come first."""
     if "reduction" in op.arguments:
         for name, shape in product(NAMES, [(16, 1024), (16384,)]):
-            yield Case(
-                op.name, shape, dtype, dtype, False, False, 0.0, True, True, device, name, False
-            )
+            settings = (dtype, dtype, False, False, 0.0)
+            yield Case(op.name, shape, *settings, True, True, device, name, False)
         return
     presences = product((True, False), (True, False) if op.centres else (False,))
-    for (scale, center), epsilon in product(presences, _EPSILONS):
+    for (scale, center), epsilon in product(presences, filter(None, COMMON_EPSILONS)):
         dtypes = _param_dtypes(dtype) if scale or center else [dtype]
         for param_dtype, leading, width in product(dtypes, _LEADING_AXES, widths):
             settings = (dtype, param_dtype, scale, center, epsilon)
@@ -58,44 +56,61 @@ def _cases(op: Op, dtype: str, device: str, widths: Sequence[int]) -> Iterator[C
 
 
 def _param_dtypes(dtype: str) -> list[str]:
-    return [dtype, "float32"] if dtype in FLOATS and FLOATS[dtype].itemsize == 2 else [dtype]
+    return [dtype, "float32"] if FLOATS[dtype].itemsize == 2 else [dtype]
 
 
 def _scope(
     home: Case, accepts: Callable[[Case], bool], shapes: Iterable[Shape], widths: Sequence[int]
 ) -> dict[str, Any]:
-    def takes(shape: Shape) -> bool:
-        return accepts(replace(home, shape=shape))
+    def takes(**changes: Any) -> bool:
+        return accepts(replace(home, **changes))
 
-    stand_ins = {}
-    if declined := [shape for shape in shapes if not takes(shape)]:
-        taken = [width for width in widths if takes((*home.shape[:-1], width))]
-        for shape in declined:
-            others = _flat(shape) if home.reduction else _like(shape, taken, home.shape[:-1])
-            if (other := next(filter(takes, others), None)) is not None:
-                stand_ins[shape] = other
-    dtypes = [d for d in _param_dtypes(home.dtype) if accepts(replace(home, param_dtype=d))]
+    def stand_ins(like: Callable[[Shape], Iterator[Shape]]) -> dict[Shape, Shape]:
+        declined = (shape for shape in shapes if not takes(shape=shape))
+        return {s: next((other for other in like(s) if takes(shape=other)), s) for s in declined}
+
+    if home.reduction:
+        return {"stand_ins": stand_ins(_flat)}
+    matrices = _Matrices(home, takes, widths)
+    flags = {"gamma": "scale", "beta": "center"} if OPS[home.op].centres else {"gamma": "scale"}
     return {
-        "param_dtypes": dtypes,
-        "absent": ["gamma"] * (not home.scale) + ["beta"] * (not home.center),
-        "epsilon": home.epsilon,
-        "stand_ins": stand_ins,
+        "stand_ins": stand_ins(matrices.like),
+        "batch_step": 1 if matrices.axis else matrices.step,
+        "param_dtypes": [dtype for dtype in _param_dtypes(home.dtype) if takes(param_dtype=dtype)],
+        "epsilons": [epsilon for epsilon in COMMON_EPSILONS if takes(epsilon=epsilon)],
+        "presences": {
+            name: [given for given in (True, False) if takes(**{flag: given})]
+            for name, flag in flags.items()
+        },
     }
 
 
-def _like(shape: Shape, widths: Sequence[int], usual_axes: Shape) -> Iterator[Shape]:
-    """Shapes for a norm, the most alike first."""
-    *leading, own = shape
-    rows = math.prod(leading)
-    nearest = min(widths, key=lambda width: abs(math.log(width / own)), default=own)
-    for width in dict.fromkeys((own, nearest)):
-        count = min(rows, max(_MOST_ELEMENTS, rows * own) // width | 1)
-        if count == rows:
-            yield (*leading, width)
-        for step in _STEPS:
-            yield (_rounded_up(count, step), *usual_axes[1:], width)
-    if rows:
-        yield from ((*usual_axes, width) for width in (own, nearest))
+class _Matrices:
+    """The shapes that a norm accepts: some widths, and rows in multiples of a step on one axis."""
+
+    def __init__(self, home: Case, takes: Takes, widths: Sequence[int]) -> None:
+        *self._leading, width = home.shape
+        self._widths = [width for width in widths if takes(shape=(*self._leading, width))]
+        self.axis = self._leading.index(max(self._leading))
+        self.step = next((step for step in _STEPS if takes(shape=self._shape(step, width))), 1)
+        self._most = 2**18 if home.dtype == "float64" else 2**21  # Or its gold would take long.
+
+    def like(self, shape: Shape) -> Iterator[Shape]:
+        """The most alike first. A tall input that is made wider loses rows."""
+        *leading, own = shape
+        rows = math.prod(leading)
+        most = max(self._most, rows * own)
+        nearest = min(self._widths, key=lambda width: abs(math.log(width / own)), default=own)
+        others = []
+        for width in (own, nearest):
+            count = min(rows, most // width | 1)
+            others += [(*leading, width)] * (count == rows)
+            others.append(self._shape(_rounded_up(count, self.step), width))
+        others += [(*self._leading, width) for width in (own, nearest) if rows]
+        return (other for other in others if math.prod(other) <= 2 * most)
+
+    def _shape(self, rows: int, width: int) -> Shape:
+        return (*self._leading[: self.axis], rows, *self._leading[self.axis + 1 :], width)
 
 
 def _flat(shape: Shape) -> Iterator[Shape]:

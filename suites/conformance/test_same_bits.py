@@ -1,5 +1,6 @@
 """At strict, the bits depend on neither the process, the thread count nor the batch."""
 
+import numpy as np
 import pytest
 
 from normcheck.suites import _norm_grid, _reduction_grid
@@ -18,9 +19,14 @@ def test_another_process_with_other_threads_gives_the_same_bits(candidate, recip
 
 @cases("batches", at_strict(_norm_grid.all_paths))
 def test_a_row_does_not_depend_on_its_neighbours(candidate, recipe):
-    call = recipe.call()
+    call, step = recipe.call(), candidate.stand_ins.batch_step(recipe)
+    if len(call.x) == step:  # No smaller batch is accepted.
+        more = recipe.call(1).arrays
+        rows = {n: np.concatenate([a, more[n]]) for n, a in call.arrays.items() if n in ("x", "dy")}
+        call = call.but(**rows)
 
     def only(rows):
         return call.but(x=call.x[rows], dy=None if call.dy is None else call.dy[rows])
 
-    candidate.check(call, only(slice(-1, None)), only(slice(1, None)), only(slice(None, None, -1)))
+    parts = slice(-step, None), slice(step, None), slice(None, None, -1)
+    candidate.check(call, *map(only, parts))

@@ -48,8 +48,11 @@ def test_later_calls_leave_earlier_outputs_alone(candidate, recipe):
 @cases("workspace", _norm_grid.small)
 def test_a_larger_call_leaves_nothing_behind_for_a_smaller_one(candidate, recipe):
     sizes = [(16, 128), (13, 65), (11, 63), (14, 7), (16, 128)]
-    recipes = [_norm_grid.reshaped(recipe, shape) for shape in sizes]
-    candidate.check(*(candidate.stand_ins.of(each).call() for each in recipes))
+    stand_in = candidate.stand_ins.of
+    recipes = [stand_in(_norm_grid.reshaped(recipe, shape)) for shape in sizes]
+    if stand_in(recipe) is not recipe:  # It is declined, and must not pass by other shapes.
+        recipes = [recipe]
+    candidate.check(*(each.call() for each in recipes))
 
 
 @cases("interleaved", _norm_grid.gradients)

@@ -1,5 +1,6 @@
 """A kernel that declines most cases is still put through every check that it can take."""
 
+import math
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +19,8 @@ NARROW = {
     "whole vectors": "case.dtype == 'float16' and case.shape[-1] % 128 == 0",
     "whole tiles": "len(case.shape) == 2 and case.shape[0] % 32 == case.shape[1] % 16 == 0",
     "three axes": "len(case.shape) == 3",
+    "whole sequences": "len(case.shape) == 3 and case.shape[1] % 16 == 0",
+    "many rows": "case.shape[0] >= 256",
     "float32 parameters": "case.dtype == 'bfloat16' and case.param_dtype == 'float32'",
     "no float32 parameters": "case.dtype == case.param_dtype == 'bfloat16'",
     "no beta": "case.scale and not case.center",
@@ -37,9 +40,10 @@ def restricted(kernel, condition):
     """)
 
 
-def failures(cli, kernel, selection):
+def failures(cli, kernel, selection, *flags):
     Path("all.txt").write_text("*")  # An expected failure is not shrunk, which takes seconds.
-    return cli.run(kernel, "--expect-failures=all.txt", "-k", selection).cases("expected failure")
+    result = cli.run(kernel, "--expect-failures=all.txt", "-k", selection, *flags)
+    return result.cases("expected failure")
 
 
 def with_stand_ins(condition, op, grid):
@@ -59,6 +63,7 @@ def with_stand_ins(condition, op, grid):
         ("output-buffers-recycled", NARROW["no parameters"], "outputs-kept"),
         ("leading-axes-mishandled", NARROW["whole vectors"], "shapes"),
         ("row-index-wraps", NARROW["whole vectors"], "huge"),
+        ("offset-wraps", "case.shape[0] % 32 == case.shape[-1] % 128 == 0", "huge"),
         ("cache-key-lacks-beta", NARROW["float32 parameters"], "state"),
         ("last-rows-lost", f"{NARROW['three axes']} and case.dtype == 'float16'", "last-rows"),
         ("max-skips-nan", "len(case.shape) == 1 and case.dtype == 'float64'", "/max-noise"),
@@ -83,7 +88,7 @@ def test_workers_get_the_stand_ins_and_a_sound_kernel_passes_them(cli):
 @pytest.mark.parametrize("grid", NORM_GRIDS)
 def test_a_norms_stand_in_is_accepted_and_is_what_its_id_says(condition, grid):
     subject, own, more = with_stand_ins(condition, "layer_norm_grad", getattr(_norm_grid, grid))
-    smallest = sorted(more, key=lambda recipe: recipe.shape[0] * recipe.shape[-1])[:6]
+    smallest = sorted(more, key=lambda recipe: math.prod(recipe.shape))[:6]
     for recipe in smallest:
         call = recipe.call()
         assert Candidate.supports(subject, call)
@@ -151,3 +156,44 @@ def test_a_kernel_for_inference_with_one_epsilon_is_not_asked_for_gradients(cli)
     result = cli.run(candidate(source), "-k", "epsilon/float32")
     assert result.code == 0
     assert "layer_norm_grad" in result.cases("not provided")
+
+
+def test_a_supports_that_dies_before_any_case_is_mentioned(cli):
+    kernel = candidate("import os\nsupports = lambda case: case.shape != (10,) or os._exit(3)")
+    result = cli.run(kernel, "-k", "shapes/float32/2x3x4")
+    assert "kernel.py has no stand-ins for declined cases" in result.text
+
+
+def test_rms_norm_has_stand_ins_for_the_cases_that_layer_norm_gives_a_beta():
+    _, _, more = with_stand_ins(ONE_WIDTH, "rms_norm", _norm_grid.parameters)
+    assert "gamma-nearly-ones-beta-zeros" in {recipe.variant for recipe in more}
+
+
+def test_rows_that_are_rounded_up_make_no_case_much_larger():
+    _, _, more = with_stand_ins("case.shape[0] % 128 == 0", "layer_norm", _norm_grid.values)
+    assert 2**21 < max(math.prod(recipe.shape) for recipe in more) <= 2**22
+
+
+def test_no_stand_in_passes_for_a_layout_that_its_shape_does_not_have():
+    _, _, more = with_stand_ins("len(case.shape) == 1", "reduce", _reduction_grid.layouts)
+    assert {recipe.layout for recipe in more} == {"misaligned", "stepped", "reversed"}
+
+
+@pytest.mark.parametrize("shape", ["16x768", "8x4097"])
+def test_the_batch_changes_within_whole_tiles(cli, shape):
+    source = """
+        supports = lambda case: case.shape[0] % 8 == 0
+        def layer_norm(x, *rest):
+            y = right(x, *rest)
+            return np.nextafter(y, 0 * y) if len(x) == 8 else y
+    """
+    assert failures(cli, candidate(source), f"batches/float32/{shape}", "--level=strict")
+
+
+def test_a_declined_case_stays_declined_and_drawn_ones_are_accepted(cli):
+    kernel = candidate(
+        f"supports = lambda case: {ONE_WIDTH} and case.epsilon == 0.001 and case.center"
+    )
+    result = cli.run(kernel, "-k", "bfloat16 and (workspace or any-)")
+    assert result.cases("declined") == ["layer_norm/workspace/bfloat16/16x128"]
+    assert len(result.cases("passed")) == 3
