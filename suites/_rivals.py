@@ -74,7 +74,10 @@ def _backward(call: Call, x: Array, gamma: Array, dy: Array, output: str) -> Riv
         yield from ((cause, dx(w, d * r, r)) for cause, d, r in wrong)
         yield "gamma is left out of dx", dx(dy, h, r)
         yield "gamma is applied after the means of dx, not inside them", gamma * dx(dy, h, r)
-        yield "dx lacks its mean(dy * gamma) term", r * (w - h * _mean(w * h))
+        yield (
+            f"dx {'lacks' if centres else 'has'} the mean(dy * gamma) term of LayerNorm",
+            r * (w - (not centres) * _mean(w) - h * _mean(w * h)),
+        )
         yield "dx treats the variance as a constant", r * (w - centres * _mean(w))
         return
     terms = dy * h if output == "dgamma" else dy

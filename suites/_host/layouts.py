@@ -9,7 +9,7 @@ from normcheck.reference._dtypes import Array, is_float
 from normcheck.suites._host.frameworks import Framework, to_numpy
 
 LAYOUTS = {
-    "misaligned": "contiguous, but starting one element past a 64-byte boundary",
+    "misaligned": "a start one element past a 64-byte boundary",
     "padded": "rows that are 3 elements further apart than they are wide",
     "sliced": "the first half of each row of a matrix twice as wide",
     "stepped": "every second element of a larger array",

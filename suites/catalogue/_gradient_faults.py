@@ -38,6 +38,14 @@ class GammaOutsideTheMeans(Norm):
         return gamma * super().input_gradient(dy, np.ones_like(gamma), h, r)
 
 
+@faulty("rms_norm_grad")
+class MeanTermKept(Norm):
+    """LayerNorm's kernel with a flag for RMSNorm, which its dx forgets."""
+
+    def input_gradient(self, dy: Array, gamma: Array, h: Array, r: Array) -> Array:
+        return super().input_gradient(dy, gamma, h, r) - r * self.row_mean(dy * gamma)
+
+
 @faulty("layer_norm_grad")
 class DividesByGamma(Norm):
     """Recovers h from y to save memory."""

@@ -68,6 +68,7 @@ def test_one_fault_makes_one_finding_with_what_its_failures_share(cli):
         ),
         ("epsilon-outside-root", "epsilon/float32", ["epsilon is added outside the root"]),
         ("gamma-outside-the-means", "shapes/float32", ["gamma is applied after the means"]),
+        ("mean-term-kept", "shapes/float32", ["dx has the mean(dy * gamma) term"]),
         ("last-rows-lost", "2049x16/ones", ["last rows are left out", "2049x1"]),
         ("alignment-assumed", "layouts", ["only misaligned views", "contiguous and aligned"]),
         ("sample-variance", "values/float32/13x33", ["only std and variance", "divided by n - 1"]),
