@@ -7,11 +7,13 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
-from normcheck.reference._dtypes import Array
+from normcheck.reference._dtypes import FLOATS, Array
 
 T = TypeVar("T")
 
 ARRAYS = ("x", "gamma", "beta", "dy")
+USUAL_EPSILON = 1e-5
+COMMON_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12, 1e-3, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,11 @@ class Call:
         if key not in self._memos:
             self._memos[key] = compute()
         return self._memos[key]
+
+
+def param_dtypes(dtype: str) -> list[str]:
+    """What gamma and beta may be beside an x of `dtype`, the usual first."""
+    return [dtype, "float32"] if FLOATS[dtype].itemsize == 2 else [dtype]
 
 
 def shape_text(shape: tuple[int, ...]) -> str:

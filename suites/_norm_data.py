@@ -11,13 +11,10 @@ from numpy.random import Generator
 from normcheck.reference import _dtypes
 from normcheck.reference._dtypes import FLOATS, Array
 from normcheck.reference._expected import Arithmetic
-from normcheck.suites._call import Call
+from normcheck.suites._call import USUAL_EPSILON, Call
 from normcheck.suites._ops import OPS
 
 Shape = tuple[int, int]
-
-USUAL_EPSILON = 1e-5
-COMMON_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12, 1e-3, 0.0)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any
 
 from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _norm_grid, _reduction_grid
+from normcheck.suites._call import USUAL_EPSILON
 from normcheck.suites._host.layouts import is_contiguous
-from normcheck.suites._norm_data import USUAL_EPSILON
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import Recipe, Settings
 

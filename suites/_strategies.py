@@ -11,8 +11,7 @@ from hypothesis.extra.numpy import arrays
 from normcheck.reference import _dtypes
 from normcheck.reference._dtypes import FLOATS, Array
 from normcheck.suites import _norm_data, _norm_grid, _reduction_grid
-from normcheck.suites._call import Call
-from normcheck.suites._norm_data import COMMON_EPSILONS
+from normcheck.suites._call import COMMON_EPSILONS, Call, param_dtypes
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites._stand_ins import MOST_DRAWN, StandIns
@@ -77,7 +76,6 @@ def norm_of_any_settings(
         shapes |= st.builds(lambda a, b: (*a, b), leading, st.integers(1, 3000))
     kinds = ["noise", "mixed", *_norm_data.STANDARD_KINDS]
     kinds += list(_norm_data.STRICT_KINDS) if settings.strict else []
-    wide = ["float32"] if FLOATS[recipe.dtype].itemsize == 2 else []
     random = draw(_GENERATORS)
     drawn = _norm_grid.recipe(
         OPS[recipe.op],
@@ -85,7 +83,7 @@ def norm_of_any_settings(
         draw(shapes),
         "",
         draw(st.sampled_from(kinds)),
-        param_dtype=draw(st.sampled_from([recipe.dtype, *wide])),
+        param_dtype=draw(st.sampled_from(param_dtypes(recipe.dtype))),
         gamma=accepted("gamma", "noise", None, "some-zero", "ones", "30"),
         beta=accepted("beta", "noise", None, "zeros", "30"),
         dy=draw(st.sampled_from(["noise", "aligned", "some-zero", "all-1", "0.01"])),

@@ -6,10 +6,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from normcheck.reference._dtypes import FLOATS
+from normcheck.suites._call import COMMON_EPSILONS, param_dtypes
 from normcheck.suites._host.candidate import Candidate, Case
 from normcheck.suites._host.steps import NAMES
-from normcheck.suites._norm_data import COMMON_EPSILONS
 from normcheck.suites._ops import OPS, Op
 
 Shape = tuple[int, ...]
@@ -49,14 +48,10 @@ def _cases(op: Op, dtype: str, device: str, widths: Sequence[int]) -> Iterator[C
         return
     presences = product((True, False), (True, False) if op.centres else (False,))
     for (scale, center), epsilon in product(presences, filter(None, COMMON_EPSILONS)):
-        dtypes = _param_dtypes(dtype) if scale or center else [dtype]
+        dtypes = param_dtypes(dtype) if scale or center else [dtype]
         for param_dtype, leading, width in product(dtypes, _LEADING_AXES, widths):
             settings = (dtype, param_dtype, scale, center, epsilon)
             yield Case(op.name, (*leading, width), *settings, True, True, device, None, False)
-
-
-def _param_dtypes(dtype: str) -> list[str]:
-    return [dtype, "float32"] if FLOATS[dtype].itemsize == 2 else [dtype]
 
 
 def _scope(
@@ -76,7 +71,7 @@ def _scope(
     return {
         "stand_ins": stand_ins(matrices.like),
         "batch_step": 1 if matrices.axis else matrices.step,
-        "param_dtypes": [dtype for dtype in _param_dtypes(home.dtype) if takes(param_dtype=dtype)],
+        "param_dtypes": [dtype for dtype in param_dtypes(home.dtype) if takes(param_dtype=dtype)],
         "epsilons": [epsilon for epsilon in COMMON_EPSILONS if takes(epsilon=epsilon)],
         "presences": {
             name: [given for given in (True, False) if takes(**{flag: given})]
