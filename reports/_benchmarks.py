@@ -32,7 +32,11 @@ class Bench(Record):
 
     @property
     def _timed(self) -> pd.DataFrame:
-        return self.table[self.table["median_seconds"].notna()]
+        """The step of a stand-in names its settings too, so that it is compared on its own."""
+        timed = self.table[self.table["median_seconds"].notna()]
+        pairs = zip(timed["step"], timed["case"], strict=True)
+        steps = [", ".join([str(step), *str(case).split("/", 4)[4:]]) for step, case in pairs]
+        return timed.assign(step=steps)
 
     def section(self) -> Section:
         table, timed = self.table, self._timed

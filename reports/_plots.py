@@ -1,6 +1,7 @@
 """The report's plots, as SVG. matplotlib is imported only when one is drawn."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -51,7 +52,8 @@ def bandwidth(rows: pd.DataFrame) -> bytes:
         copy = rows.loc[index].groupby("shape")["copy_gb_per_s"].first().reindex(shapes)
         panel.plot(range(len(shapes)), copy, "k--", marker="_", linewidth=1, label="plain copy")
         panel.set_xticks(range(len(shapes)), shapes, rotation=40, ha="right", fontsize=8)
-        panel.set_title(" ".join(map(str, key)), fontsize=10)  # type: ignore[call-overload]
+        title = " ".join(map(str, key))  # type: ignore[call-overload]
+        panel.set_title(textwrap.fill(title, 36), fontsize=10)
         panel.set(ylabel="GB/s", ylim=(0, None))
     return _svg(figure, panels)
 
@@ -68,7 +70,7 @@ def intervals(rows: pd.DataFrame, threshold: float) -> bytes:
     panel.axvline(
         1 + threshold / 100, color="black", linestyle="--", linewidth=1, label="threshold"
     )
-    panel.set_yticks(range(len(rows)), [_label(case, 60) for case in rows["case"]], fontsize=8)
+    panel.set_yticks(range(len(rows)), [_label(case, 100) for case in rows["case"]], fontsize=8)
     panel.set(xlabel="HEAD / BASE", ylim=(len(rows) - 0.5, -0.5))
     return _svg(figure, [panel])
 

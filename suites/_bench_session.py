@@ -13,6 +13,7 @@ from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
+from normcheck.suites._timed_stand_ins import with_stand_ins
 from normcheck.suites._timings import Timing, measure
 from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
 
@@ -52,8 +53,12 @@ class BenchSession:
         self._selected: dict[Workload, list[str]] = {}
         self._timings: dict[Workload, dict[str, Timing]] = {}
         self._rows: list[dict[str, Any]] = []
+        self._notes: list[str] = []
         try:
             self._descriptions = {spec: c.start() for spec, c in self._contestants.items()}
+            self._workloads = with_stand_ins(
+                self._workloads, self._contestants.values(), self._notes.append
+            )
         except (CandidateError, KeyboardInterrupt) as error:
             problem = str(error) or "interrupted"
             if options.out and not config.option.collectonly:
@@ -128,7 +133,7 @@ class BenchSession:
             for workload in self._workloads
             if workload.op not in description.routes
         }
-        notes = [*absent, *notes_on(self._options.expected_failures, self._rows)]
+        notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
         return self._save(problem, self._comparison_failures(), notes)
 
     def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:

@@ -14,8 +14,10 @@ from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
 from normcheck.suites._round_length import Rounds
+from normcheck.suites._timed_stand_ins import with_stand_ins
 from normcheck.suites._workloads import Workload
 
+_SECONDS_FOR_EACH_SHAPE = 45
 _LEAST_ROUNDS = 4
 _VISIT_SECONDS = 0.2  # Each visit to a case places its inputs anew, with new luck in the cache.
 _SPARE_SHARE = 1 / 3  # Of the budget. The rest is for settling what the spare time finds.
@@ -39,25 +41,34 @@ class Gate:
         workloads: list[Workload],
         threshold: float,
         is_expected: Callable[[Contestant, Workload], bool],
+        is_selected: Callable[[str], bool] = lambda case: True,
     ) -> None:
         self._generations = Generations(base, head)
         self._threshold, self._is_expected = threshold, is_expected
-        self._cases = [_Case(workload, Evidence(threshold)) for workload in workloads]
+        self._workloads, self._is_selected = workloads, is_selected
+        self._cases = self._selected(workloads)
         self.sources: list[dict[str, str]] = [{}, {}]
         self.notes: list[str] = []
         self.expected_failures: list[tuple[Contestant, Workload]] = []
 
-    def run(self, budget: float, say: Callable[[str], None]) -> None:
+    def run(self, budget: float | None, say: Callable[[str], None]) -> None:
         """Raises CandidateError. The budget starts once both sides are built and loaded."""
         try:
             self._run(budget, say)
         finally:
             self._generations.stop()
 
-    def _run(self, budget: float, say: Callable[[str], None]) -> None:
-        generation = self._generations.next(budget)
+    def _selected(self, workloads: list[Workload]) -> list[_Case]:
+        return [_Case(w, Evidence(self._threshold)) for w in workloads if self._is_selected(w.id)]
+
+    def _run(self, budget: float | None, say: Callable[[str], None]) -> None:
+        generation = self._generations.next(0)
         for side, name in zip(generation.sides, ("BASE", "HEAD"), strict=True):
             self.notes.append(f"{name} ran {side.start().circumstances}")
+        workloads = with_stand_ins(self._workloads, generation.sides, self.notes.append)
+        self._cases = self._selected(workloads)
+        shapes = {(case.workload.shape, case.workload.dtype) for case in self._cases}
+        budget = budget or _SECONDS_FOR_EACH_SHAPE * len(shapes)
         end = time.monotonic() + budget
         spare_end = end - (1 - _SPARE_SHARE) * budget
         cases, said, sweeps = self._open_cases(), None, 0

@@ -52,8 +52,15 @@ def question(ops: Iterable[str], settings: Settings) -> dict[str, Any]:
         shapes = [*(_reduction_grid if is_reduction else _norm_grid).pool(settings), *drawn]
         for dtype in [*FLOATS, *(_reduction_grid.integer_dtypes(settings) if is_reduction else [])]:
             pools[op, dtype] = shapes
-    widths = {shape[-1] for shape in _norm_grid.pool(Settings())} | {*_norm_grid.MODEL_WIDTHS}
-    return {"pools": pools, "widths": sorted(widths)}
+    return {"pools": pools, "widths": sorted(known_widths())}
+
+
+def known_widths() -> set[int]:
+    return {shape[-1] for shape in _norm_grid.pool(Settings())} | {*_norm_grid.MODEL_WIDTHS}
+
+
+def none_found(spec: str, death: Exception) -> str:
+    return f"{spec} has no stand-ins for declined cases: in supports(), its process {death}"
 
 
 class StandIns:

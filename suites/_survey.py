@@ -22,8 +22,7 @@ def survey(subject: Subject, settings: Settings, warn: Callable[[str], None]) ->
     try:
         found = subject.scopes(_stand_ins.question(subject.description.routes, settings))
     except DiedError as error:
-        spec = subject.launch.spec
-        warn(f"{spec} has no stand-ins for declined cases: in supports(), its process {error}")
+        warn(_stand_ins.none_found(subject.launch.spec, error))
     stand_ins = StandIns(found)
     routes = {
         op: routes

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
@@ -15,6 +15,7 @@ from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES
 from normcheck.suites._norm_data import norm_call
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import InputError
+from normcheck.suites._variants import Variant
 
 Shape = tuple[int, int]
 
@@ -41,10 +42,12 @@ class Workload:
     """"forward", "backward" or "together"; or a reduction's name, or "all"."""
     dtype: str
     shape: Shape
+    variant: Variant = field(default_factory=Variant)
 
     @property
     def id(self) -> str:
-        return f"{self.op}/{self.step}/{self.dtype}/{shape_text(self.shape)}"
+        usual = f"{self.op}/{self.step}/{self.dtype}/{shape_text(self.shape)}"
+        return f"{usual}/{self.variant.id}" if self.variant.id else usual
 
     @property
     def input_bytes(self) -> int:
@@ -63,30 +66,55 @@ class Workload:
         forward = OPS[self.op].forward if self.step == "together" else None
         return self.op in routes and (not forward or forward in routes)
 
+    def shape_with(self, axes: int) -> tuple[int, ...]:
+        """That of x, if it has so many axes."""
+        (first, *rest), tiles = _tiled(self.shape, axes)
+        return first * tiles, *rest
+
     def call(self, draw: int = 0) -> Call:
         step = self.step if self.op == "reduce" else ""  # Two steps of a gradient share its gold.
-        return _call(self.op, step, self.dtype, self.shape, draw)
+        return _call(self.op, step, self.dtype, self.shape, self.variant, draw)
 
 
 @functools.lru_cache(maxsize=64)
-def _call(op: str, reduction: str, dtype: str, shape: Shape, draw: int) -> Call:
+def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, draw: int) -> Call:
     if reduction not in ("", "prod", ALL_REDUCTIONS):
-        return _call(op, ALL_REDUCTIONS, dtype, shape, draw).reduced_by(reduction)
-    rows, width = shape
-    least = min(rows, max(2, -(-_BLOCK_ELEMENTS // width)))
-    block = next(count for count in range(least, rows + 1) if rows % count == 0)
-    random = np.random.default_rng([draw, rows, width])
+        return _call(op, ALL_REDUCTIONS, dtype, shape, variant, draw).reduced_by(reduction)
+    block, tiles = _tiled(shape, variant.axes)
+    random = np.random.default_rng([draw, *shape])
     if not reduction:
-        # A small dy keeps the sums over many rows within float16.
         call = norm_call(
-            random, op, dtype, (block, width), dy="noise" if block == rows else "0.125"
+            random,
+            op,
+            dtype,
+            block,
+            param_dtype=variant.param_dtype,
+            gamma=None if "gamma" in variant.absent else "noise",
+            beta=None if "beta" in variant.absent else "noise",
+            dy="noise" if tiles == 1 else "0.125",  # Keeps the sums over many rows within float16.
+            epsilon=variant.epsilon,
         )
-        return call.but(tiles=rows // block)
-    values = random.standard_normal((block, width))
+        return call.but(tiles=tiles)
+    values = random.standard_normal(block)
     if reduction == "prod":  # A product of noise underflows, and then could not be judged.
         values = np.sign(values)
-        values[-1, -1] *= 1 + random.integers(1, 5) / 64
-    return Call(op, values.astype(FLOATS[dtype]), reduction=reduction, tiles=rows // block)
+        values.flat[-1] *= 1 + random.integers(1, 5) / 64
+    x = values.astype(FLOATS[dtype])
+    return Call(op, x, reduction=reduction, abs=variant.abs, tiles=tiles)
+
+
+def _tiled(shape: Shape, axes: int) -> tuple[tuple[int, ...], int]:
+    """The shape of a block with so many axes, and how many of it make the input."""
+    rows, width = shape
+    least = min(rows, max(2, -(-_BLOCK_ELEMENTS // width)))
+    count = _least_divisor(rows, least)
+    blocks = [(count * width,), (count, width), (1, count, width), (1, count, 1, width)]
+    return blocks[axes - 1], rows // count
+
+
+def _least_divisor(number: int, least: int) -> int:
+    small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
+    return min(each for each in (*small, *(number // s for s in small)) if each >= least)
 
 
 def workloads(

@@ -40,6 +40,17 @@ def candidate(extra="", name="kernel.py"):
     return name
 
 
+def restricted(kernel, condition):
+    """Writes a kernel of the catalogue that declines what does not meet the condition."""
+    return candidate(f"""
+        from normcheck.suites.catalogue import KERNELS
+        del layer_norm
+        globals().update(vars(KERNELS[{kernel!r}].as_module()))
+        def supports(case):
+            return {condition}
+    """)
+
+
 @dataclass
 class Result:
     code: int

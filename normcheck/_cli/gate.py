@@ -23,7 +23,6 @@ from normcheck.suites._settings import InputError
 from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
 
 _SHAPES = {"cpu": [(4096, 768), (65536, 64), (512, 8192)], "gpu": GPU_SHAPES}
-_SECONDS_FOR_EACH_SHAPE = 45
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -74,12 +73,11 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     cases = [
         workload
         for workload in workloads(arguments.shape, arguments.dtype, _SHAPES[arguments.device])
-        if workload.step != "together" and is_selected(workload.id)
+        if workload.step != "together"
     ]
     entries = _expected_failures.read_entries(arguments.expect_failures)
     gpu = next(iter(_machine.gpus_for(arguments.device)), None)
     common = Launch("", arguments.device, arguments.timeout, gpu)
-    budget = arguments.budget or _SECONDS_FOR_EACH_SHAPE * len({(w.shape, w.dtype) for w in cases})
 
     def is_expected(side: Contestant, workload: Workload) -> bool:
         return any(entry.matches(side.process.launch.spec, workload.id) for entry in entries)
@@ -95,9 +93,9 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
                 arguments.head, arguments.head_python, common, scratch / "head", warnings.append
             ),
         )
-        gate, problem = Gate(base, head, cases, arguments.threshold, is_expected), ""
+        gate, problem = Gate(base, head, cases, arguments.threshold, is_expected, is_selected), ""
         try:
-            gate.run(budget, lambda line: print(f"normcheck: {line}", file=sys.stderr, flush=True))
+            gate.run(arguments.budget, _say)
         except KeyboardInterrupt:
             problem = "interrupted"
         except CandidateError as error:
@@ -119,3 +117,7 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     ]
     notes = warnings + _expected_failures.notes_on(entries, seen) + gate.notes
     return {"rows": rows, "sources": gate.sources, "problem": problem, "notes": notes}
+
+
+def _say(line: str) -> None:
+    print(f"normcheck: {line}", file=sys.stderr, flush=True)

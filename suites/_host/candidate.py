@@ -46,6 +46,24 @@ class Case:
     abs: bool
 
 
+def case_of(call: Call, device: str) -> Case:
+    placed = [(array, call.layouts.get(name, "")) for name, array in call.arrays.items()]
+    return Case(
+        op=call.op,
+        shape=call.shape,
+        dtype=call.x.dtype.name,
+        param_dtype=call.param_dtype,
+        scale=call.gamma is not None,
+        center=call.beta is not None,
+        epsilon=call.epsilon,
+        contiguous=all(layouts.is_contiguous(a.shape, layout) for a, layout in placed),
+        aligned=all(layouts.is_aligned(a, layout) for a, layout in placed),
+        device=device,
+        reduction=call.reduction,
+        abs=call.abs,
+    )
+
+
 def built_in_names() -> list[str]:
     modules = pkgutil.iter_modules([str(_BUILT_IN_FOLDER)])
     return sorted(m.name.replace("_", "-") for m in modules if not m.name.startswith("_"))
@@ -73,24 +91,10 @@ class Candidate:
             raise CandidateError(f"it defines none of the functions {', '.join(known)}")
 
     def supports(self, call: Call) -> bool:
-        if not hasattr(self.module, "supports"):
-            return True
-        placed = [(array, call.layouts.get(name, "")) for name, array in call.arrays.items()]
-        case = Case(
-            op=call.op,
-            shape=call.shape,
-            dtype=call.x.dtype.name,
-            param_dtype=call.param_dtype,
-            scale=call.gamma is not None,
-            center=call.beta is not None,
-            epsilon=call.epsilon,
-            contiguous=all(layouts.is_contiguous(a.shape, layout) for a, layout in placed),
-            aligned=all(layouts.is_aligned(a, layout) for a, layout in placed),
-            device=self.device,
-            reduction=call.reduction,
-            abs=call.abs,
-        )
-        return bool(self.module.supports(case))
+        return self.accepts(case_of(call, self.device))
+
+    def accepts(self, case: Case) -> bool:
+        return not hasattr(self.module, "supports") or bool(self.module.supports(case))
 
     def invoke(
         self,

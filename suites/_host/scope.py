@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
 from normcheck.suites._call import COMMON_EPSILONS, param_dtypes
 from normcheck.suites._host.candidate import Candidate, Case
-from normcheck.suites._host.steps import NAMES
+from normcheck.suites._host.steps import NAMES, parts
 from normcheck.suites._ops import OPS, Op
+from normcheck.suites._variants import Variant, variants
 
 Shape = tuple[int, ...]
 Takes = Callable[..., bool]
@@ -23,35 +25,81 @@ def scopes(
     candidate: Candidate, pools: Mapping[tuple[str, str], Sequence[Shape]], widths: Sequence[int]
 ) -> dict[tuple[str, str], dict[str, Any]]:
     """The fields of a _Scope for each op and dtype of `pools` that is accepted at all."""
-
-    def accepts(case: Case) -> bool:
-        try:
-            return bool(candidate.module.supports(case))
-        except Exception:  # The case that meets this will report it.
-            return False
-
     if not hasattr(candidate.module, "supports"):
         return {}
     found = {}
     for (name, dtype), shapes in pools.items():
-        if home := next(filter(accepts, _cases(OPS[name], dtype, candidate.device, widths)), None):
-            found[name, dtype] = _scope(home, accepts, shapes, widths)
+        if home := _home(candidate, OPS[name], dtype, widths):
+            found[name, dtype] = _scope(home, partial(_accepts, candidate), shapes, widths)
     return found
 
 
-def _cases(op: Op, dtype: str, device: str, widths: Sequence[int]) -> Iterator[Case]:
-    """The usual settings come first."""
+def nearest_variants(
+    candidate: Candidate,
+    workloads: Iterable[tuple[str, str, str, Mapping[int, Shape]]],
+    widths: Sequence[int],
+) -> list[dict[str, Any] | None]:
+    """For each op, step, dtype and shapes by their axes: the first Variant that is accepted."""
+
+    @cache
+    def home_axes(op: Op, dtype: str) -> int:
+        home = _home(candidate, op, dtype, widths)
+        return len(home.shape) if home else 2
+
+    def first(op: Op, step: str, dtype: str, shape: Shape) -> dict[str, Any] | None:
+        for variant in variants(op, dtype):
+            reduction = step if "reduction" in op.arguments else None
+            case = _case(candidate, op, dtype, shape, variant, reduction)
+            if all(_accepts(candidate, p) for p in parts(candidate, case, step == "together")):
+                return asdict(replace(variant, axes=len(shape)))
+        return None
+
+    # A kernel that takes matrices gets no other axes: to it, `shape[1]` may mean the width.
+    return [
+        first(OPS[op], step, dtype, shapes[2])
+        or first(OPS[op], step, dtype, shapes[home_axes(OPS[op], dtype)])
+        for op, step, dtype, shapes in workloads
+    ]
+
+
+def _accepts(candidate: Candidate, case: Case) -> bool:
+    try:
+        return candidate.accepts(case)
+    except Exception:  # The case that meets this will report it.
+        return False
+
+
+def _home(candidate: Candidate, op: Op, dtype: str, widths: Sequence[int]) -> Case | None:
+    """The most usual case that is accepted."""
     if "reduction" in op.arguments:
-        for name, shape in product(NAMES, [(16, 1024), (16384,)]):
-            settings = (dtype, dtype, False, False, 0.0)
-            yield Case(op.name, shape, *settings, True, True, device, name, False)
-        return
-    presences = product((True, False), (True, False) if op.centres else (False,))
-    for (scale, center), epsilon in product(presences, filter(None, COMMON_EPSILONS)):
-        dtypes = param_dtypes(dtype) if scale or center else [dtype]
-        for param_dtype, leading, width in product(dtypes, _LEADING_AXES, widths):
-            settings = (dtype, param_dtype, scale, center, epsilon)
-            yield Case(op.name, (*leading, width), *settings, True, True, device, None, False)
+        forms: list[tuple[Shape, str | None]] = [*product([(16, 1024), (16384,)], NAMES)]
+    else:
+        forms = [((*leading, width), None) for leading, width in product(_LEADING_AXES, widths)]
+    cases = (
+        _case(candidate, op, dtype, shape, variant, reduction)
+        for variant in variants(op, dtype)
+        for shape, reduction in forms
+    )
+    return next(filter(partial(_accepts, candidate), cases), None)
+
+
+def _case(
+    candidate: Candidate, op: Op, dtype: str, shape: Shape, variant: Variant, reduction: str | None
+) -> Case:
+    return Case(
+        op=op.name,
+        shape=shape,
+        dtype=dtype,
+        param_dtype=variant.param_dtype or dtype,
+        scale=not reduction and "gamma" not in variant.absent,
+        center=op.centres and "beta" not in variant.absent,
+        epsilon=0.0 if reduction else variant.epsilon,
+        contiguous=True,
+        aligned=True,
+        device=candidate.device,
+        reduction=reduction,
+        abs=variant.abs,
+    )
 
 
 def _scope(

@@ -1,12 +1,12 @@
 """Builds the step that a benchmark times from a candidate's functions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS
 from normcheck.suites._call import Call
-from normcheck.suites._host.candidate import REDUCE_ALL, Candidate, named
+from normcheck.suites._host.candidate import REDUCE_ALL, Candidate, Case, named
 from normcheck.suites._ops import OPS
 
 ALL_REDUCTIONS = "all"
@@ -21,6 +21,16 @@ class Step:
     run: Callable[[Any], dict[str, Any]]
     """Timed. It takes what `setup` returns, and gives the outputs by name."""
     setup: Callable[[Arrays], Any] = lambda arrays: arrays
+
+
+def parts(candidate: Candidate, case: Case, together: bool) -> list[Case]:
+    """What `supports` has to accept, for the step to be timed."""
+    if case.reduction == ALL_REDUCTIONS:
+        return [replace(case, reduction=name) for name in NAMES]
+    forward = OPS[case.op].forward
+    if together and forward and candidate.routes[case.op][-1] == case.op:
+        return [replace(case, op=forward), case]
+    return [case]
 
 
 def step_for(candidate: Candidate, call: Call, together: bool) -> Step:

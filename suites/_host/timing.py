@@ -11,14 +11,15 @@ from typing import Any
 
 from normcheck.suites import _cores
 from normcheck.suites._call import Call
-from normcheck.suites._host.candidate import Candidate
+from normcheck.suites._host.candidate import Candidate, case_of
 from normcheck.suites._host.clocks import CpuClock, GpuClock
 from normcheck.suites._host.frameworks import NotDifferentiableError
 from normcheck.suites._host.layouts import Placed
 from normcheck.suites._host.runner import snapshot
+from normcheck.suites._host.scope import nearest_variants
 from normcheck.suites._host.serve import Answer, serve
 from normcheck.suites._host.sources import Sources
-from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES, step_for
+from normcheck.suites._host.steps import parts, step_for
 
 
 def main(descriptor: int) -> None:
@@ -68,12 +69,15 @@ class _Bench:
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
 
+    def variants(self, **question: Any) -> list[dict[str, Any] | None]:
+        return nearest_variants(self._candidate, **question)
+
     def prepare(self, call: dict[str, Any], together: bool) -> dict[str, Any]:
         """Places the inputs and makes the first call, which compiles; replies as `check` does."""
         self.release()
         self._call = given = Call(**call)
-        names = NAMES if given.reduction == ALL_REDUCTIONS else [given.reduction]
-        if not all(self._candidate.supports(given.but(reduction=name)) for name in names):
+        case = case_of(given, self._candidate.device)
+        if not all(map(self._candidate.accepts, parts(self._candidate, case, together))):
             return {"declined": True}
         self._candidate.framework.expect(given.arrays.values())
         self._step = step_for(self._candidate, given, together)

@@ -11,7 +11,7 @@ from normcheck.suites._host.candidate import Candidate
 from normcheck.suites._host.scope import scopes
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import Settings
-from tests.support import candidate
+from tests.support import candidate, restricted
 
 ONE_WIDTH = "case.dtype == 'bfloat16' and case.shape[-1] == 2560"
 NARROW = {
@@ -30,16 +30,6 @@ NARROW = {
 NORM_GRIDS = ["values", "column_sums", "offsets", "sequences", "all_paths", "small", "huge"]
 
 
-def restricted(kernel, condition):
-    return candidate(f"""
-        from normcheck.suites.catalogue import KERNELS
-        del layer_norm
-        globals().update(vars(KERNELS[{kernel!r}].as_module()))
-        def supports(case):
-            return {condition}
-    """)
-
-
 def failures(cli, kernel, selection, *flags):
     Path("all.txt").write_text("*")  # An expected failure is not shrunk, which takes seconds.
     result = cli.run(kernel, "--expect-failures=all.txt", "-k", selection, *flags)
@@ -48,8 +38,8 @@ def failures(cli, kernel, selection, *flags):
 
 def with_stand_ins(condition, op, grid):
     """The candidate, and the recipes of a grid that it gets."""
-    subject = SimpleNamespace(device="cpu", module=SimpleNamespace())
-    subject.module.supports = eval(f"lambda case: {condition}")
+    subject = Candidate("sound:two-pass", "cpu")
+    subject.module = SimpleNamespace(supports=eval(f"lambda case: {condition}"))
     stand_ins = _stand_ins.StandIns(scopes(subject, **_stand_ins.question([op], Settings())))
     own = [recipe for recipe in grid(Settings()) if recipe.op == op]
     return subject, own, list(stand_ins.beside(own))
@@ -91,9 +81,9 @@ def test_a_norms_stand_in_is_accepted_and_is_what_its_id_says(condition, grid):
     smallest = sorted(more, key=lambda recipe: math.prod(recipe.shape))[:6]
     for recipe in smallest:
         call = recipe.call()
-        assert Candidate.supports(subject, call)
+        assert subject.supports(call)
         assert (call.shape, call.x.dtype.name) == (recipe.shape, recipe.dtype)
-    assert more or any(Candidate.supports(subject, recipe.call()) for recipe in own)
+    assert more or any(subject.supports(recipe.call()) for recipe in own)
     assert len({recipe.case_id("") for recipe in own + more}) == len(own + more)
 
 
@@ -104,7 +94,7 @@ def test_a_reduction_of_whole_vectors_gets_every_check(grid):
     )
     subject, _, more = with_stand_ins(condition, "reduce", getattr(_reduction_grid, grid))
     assert {recipe.options["name"] for recipe in more} == set(_reduction_grid.NAMES)
-    assert all(Candidate.supports(subject, recipe.call()) for recipe in more)
+    assert all(subject.supports(recipe.call()) for recipe in more)
 
 
 @pytest.mark.parametrize("op", OPS)
