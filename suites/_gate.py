@@ -88,7 +88,7 @@ class Gate:
             cases = self._open_cases()
             if cases and len(cases) != said:
                 said = len(cases)
-                say(f"{said} of {len(self._cases)} cases are undecided")
+                say(f"{said} of {len(self._reported())} cases are undecided")
             cases = cases or self._cases_for_spare(spare_end - time.monotonic())
             left = end - time.monotonic()
             if not cases or (sweeps >= _gate_statistics.LEAST_GENERATIONS and left < 0):
@@ -98,7 +98,7 @@ class Gate:
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
-        for case in self._cases:
+        for case in self._reported():
             measured = {} if case.settled else case.evidence.as_row()
             message = "; ".join(filter(None, [measured.get("message"), case.label]))
             row = case.workload.identity() | {
@@ -106,9 +106,11 @@ class Gate:
                 **measured,
                 "message": message,
             }
-            if case.settled.get("verdict") != "absent":
-                rows.append(row | case.settled)
+            rows.append(row | case.settled)
         return rows
+
+    def _reported(self) -> list[_Case]:
+        return [case for case in self._cases if case.settled.get("verdict") != "absent"]
 
     def _open_cases(self) -> list[_Case]:
         """Stretches are slow, so they wait until every median is decided."""

@@ -59,6 +59,11 @@ def test_spare_time_finds_stalls_that_no_round_met(cli):
     assert "regression, by the mean call" in result.text
 
 
+def test_progress_counts_only_the_cases_that_a_side_provides(cli):
+    result = cli("gate", candidate("", "base.py"), candidate("", "head.py"), *QUICK)
+    assert "1 of 1 cases are undecided" in result.text
+
+
 def test_words_in_a_kernel_s_error_do_not_label_it_an_expected_failure(cli):
     head = candidate("def layer_norm(*a): raise ValueError('x is not as expected')", "head.py")
     result = cli("gate", candidate("", "base.py"), head, *QUICK)
