@@ -91,7 +91,7 @@ class Candidate:
             raise CandidateError(f"it defines none of the functions {', '.join(known)}")
 
     def supports(self, call: Call) -> bool:
-        return self.accepts(case_of(call, self.device))
+        return not hasattr(self.module, "supports") or self.accepts(case_of(call, self.device))
 
     def accepts(self, case: Case) -> bool:
         return not hasattr(self.module, "supports") or bool(self.module.supports(case))

@@ -54,12 +54,16 @@ def nearest_variants(
                 return asdict(replace(variant, axes=len(shape)))
         return None
 
-    # A kernel that takes matrices gets no other axes: to it, `shape[1]` may mean the width.
-    return [
-        first(OPS[op], step, dtype, shapes[2])
-        or first(OPS[op], step, dtype, shapes[home_axes(OPS[op], dtype)])
-        for op, step, dtype, shapes in workloads
-    ]
+    def nearest(
+        op: Op, step: str, dtype: str, shapes: Mapping[int, Shape]
+    ) -> dict[str, Any] | None:
+        if found := first(op, step, dtype, shapes[2]):
+            return found
+        # A kernel that takes matrices gets no other axes: to it, `shape[1]` may mean the width.
+        axes = home_axes(op, dtype)
+        return None if axes == 2 else first(op, step, dtype, shapes[axes])
+
+    return [nearest(OPS[op], step, dtype, shapes) for op, step, dtype, shapes in workloads]
 
 
 def _accepts(candidate: Candidate, case: Case) -> bool:

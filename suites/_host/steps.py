@@ -7,7 +7,7 @@ from typing import Any
 from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import REDUCE_ALL, Candidate, Case, named
-from normcheck.suites._ops import OPS
+from normcheck.suites._ops import OPS, Op
 
 ALL_REDUCTIONS = "all"
 NAMES = ALLOWED_REDUCTIONS + ALLOWED_NORMS
@@ -27,16 +27,20 @@ def parts(candidate: Candidate, case: Case, together: bool) -> list[Case]:
     """What `supports` has to accept, for the step to be timed."""
     if case.reduction == ALL_REDUCTIONS:
         return [replace(case, reduction=name) for name in NAMES]
-    forward = OPS[case.op].forward
-    if together and forward and candidate.routes[case.op][-1] == case.op:
-        return [replace(case, op=forward), case]
+    op = OPS[case.op]
+    if together and op.forward and _route(candidate, op) == op.name:
+        return [replace(case, op=op.forward), case]
     return [case]
+
+
+def _route(candidate: Candidate, op: Op) -> str:
+    # A vjp comes last, and is preferred: it need not repeat any of the forward pass.
+    return candidate.routes[op.name][-1 if op.forward else 0]
 
 
 def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
     op, module = OPS[call.op], candidate.module
-    # A vjp comes last, and is preferred: it need not repeat any of the forward pass.
-    route = candidate.routes[op.name][-1 if op.forward else 0]
+    route = _route(candidate, op)
     compiled = getattr(module, "COMPILE", lambda function: function)
     constants = call.to_dict()
 
