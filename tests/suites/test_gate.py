@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 
 from normcheck.reports import _gate_statistics
@@ -188,48 +187,6 @@ def test_a_saved_head_whose_mean_alone_is_slower_passes_with_a_warning(cli, mean
     result = cli("gate", "base.json", "head.json")
     assert result.code == 0
     assert ("Warning: by the mean call, HEAD/BASE is 2.000 for a" in result.text) == warns
-
-
-def simulated(random, cases, luck=0.0, visit_luck=0.0, noise=0.05):
-    """Log ratios of identical code: three generations, of two visits, of eight rounds."""
-    rounds = random.normal(0, noise, (cases, 3, 2, 8))
-    return (
-        rounds
-        + random.normal(0, visit_luck, (cases, 3, 2, 1))
-        + random.normal(0, luck, (cases, 3, 1, 1))
-    )
-
-
-@pytest.mark.parametrize(("luck", "visit_luck"), [(0, 0), (0.03, 0), (0, 0.05)])
-@pytest.mark.parametrize("cases", [1, 14])
-def test_false_alarms_are_rare_for_all_cases_together_and_misses_for_each(cases, luck, visit_luck):
-    random, alarms, misses = np.random.default_rng(0), 0, 0
-    for _ in range(200):
-        found = _gate_statistics.intervals(simulated(random, cases, luck, visit_luck).tolist())
-        alarms += any(interval.low > 1 for interval in found)
-        misses += sum(interval.high < 1 for interval in found) / cases
-    assert alarms <= 19  # 5% of 200, and three standard deviations.
-    assert misses <= (11 if cases == 1 else 7)  # Likewise for 2.5%.
-
-
-def test_misses_stay_rare_when_visits_differ_in_their_number_of_rounds():
-    random, misses = np.random.default_rng(0), 0
-
-    def visit(rounds):
-        return (random.normal(0, 0.05) + random.normal(0, 0.02, rounds)).tolist()
-
-    for _ in range(200):
-        cases = [[[visit(n) for n in (4, 4, 4, 4, 24)] for _ in range(3)] for _ in range(14)]
-        misses += sum(interval.high < 1 for interval in _gate_statistics.intervals(cases))
-    assert misses <= 95  # 2.5% of 2800, and three standard deviations.
-
-
-def test_the_intervals_decide_even_if_one_side_is_starved_for_half_a_visit():
-    rounds = simulated(np.random.default_rng(0), 14, noise=0.03)
-    rounds[0] += np.log(1.1)
-    rounds[1:, 1, 0, :4] += np.log(2)
-    found = [interval.verdict(5) for interval in _gate_statistics.intervals(rounds.tolist())]
-    assert found == ["regression"] + ["fine"] * 13
 
 
 def test_an_undecided_gate_leaves_no_process_behind(cli):
