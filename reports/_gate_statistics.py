@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 LEAST_GENERATIONS = 3
+GENERATIONS_FOR_REGRESSION = 6
+"""If there is time. Of processes that are fast or slow by a coin, three pairs can agree."""
 
 BY_MEAN = "by the mean call"
 """In the message of a row whose times and interval are those of means, not of medians."""
@@ -20,8 +22,10 @@ Visits = Sequence[Sequence[float]]
 
 # For all cases together, since any one of them fails the gate.
 FALSE_ALARMS_BY_MEDIAN, FALSE_ALARMS_BY_MEAN = 0.05, 0.01
+_FALSE_ALARMS_IF_IDENTICAL = 0.005  # Matters where the noise is larger than the threshold.
 _MISS_RATE = 0.025  # For each case: a slower one gets through only if its own interval errs.
 _LEAST_SPREAD = 0.01  # A few rounds can agree by luck more closely than any machine does.
+_ODD_SCATTER = 3  # Three generations show so many times their true scatter once in twenty.
 
 
 @dataclass(frozen=True)
@@ -54,17 +58,17 @@ class Interval:
         }
 
 
-def intervals(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+def intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
     """Of the usual round: the mean of each generation's middle half."""
-    return _intervals([_Scatter(case, _tamed) for case in cases], FALSE_ALARMS_BY_MEDIAN)
+    return _intervals([_Scatter(case, _tamed) for case in cases], FALSE_ALARMS_BY_MEDIAN, threshold)
 
 
-def intervals_of_means(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+def intervals_of_means(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
     """Of all rounds alike: trimming would cut off the few that hold a stall."""
-    return _intervals([_Scatter(case, np.array) for case in cases], FALSE_ALARMS_BY_MEAN)
+    return _intervals([_Scatter(case, np.array) for case in cases], FALSE_ALARMS_BY_MEAN, threshold)
 
 
-def _intervals(scatters: Sequence["_Scatter"], false_alarms: float) -> list[Interval]:
+def _intervals(scatters: Sequence["_Scatter"], alarms: float, threshold: float) -> list[Interval]:
     """A random-effects model: each generation has its luck, and each visit and round its noise."""
     # Three generations say little about luck, so a case is given at least the usual scatter.
     # An estimate with two degrees of freedom has a median of ln 2 times the truth.
@@ -75,12 +79,13 @@ def _intervals(scatters: Sequence["_Scatter"], false_alarms: float) -> list[Inte
         usual = float(np.median([s.between / s.jitter for s in informative])) / math.log(2)
     found = []
     for s in scatters:
-        error, freedom = math.inf, 0
-        if s.is_enough:
-            luck = max(0, max(s.between, usual * s.jitter) - s.noise) / s.typical_size
-            error = math.sqrt(s.noise / s.rounds + luck * s.concentration)
-            freedom = min(pooled, s.rounds // 2)
-        found.append(Interval.around(s.mean, error, freedom, false_alarms / len(scatters)))
+        error, freedom = s.error(usual, pooled) if s.is_enough else (math.inf, 0)
+        interval, strict = (
+            Interval.around(s.mean, error, freedom, rate / len(scatters))
+            for rate in (alarms, _FALSE_ALARMS_IF_IDENTICAL)
+        )
+        # So it is beyond the threshold only if the stricter one is beyond 1.
+        found.append(replace(interval, low=min(interval.low, strict.low * (1 + threshold / 100))))
     return found
 
 
@@ -121,6 +126,17 @@ class _Scatter:
         self.noise = max(self.jitter, of_visits / max(1, repeats))
         self.between = float(sizes @ (means - self.mean) ** 2) / (self.generations - 1)
         self.typical_size = self.rounds * (1 - self.concentration) / (self.generations - 1)
+
+    def error(self, usual: float, pooled: int) -> tuple[float, float]:
+        """The mean's, and its degrees of freedom. All cases together have `pooled` of those."""
+        weight = self.concentration / self.typical_size
+        expected = max(self.noise, usual * self.jitter)
+        variance = self.noise / self.rounds + (max(self.between, expected) - self.noise) * weight
+        # The other cases say nothing of luck that is far beyond theirs: Satterthwaite's formula.
+        own = max(0, self.between - _ODD_SCATTER * expected) * weight / variance
+        most = min(pooled, self.rounds // 2)
+        freedom = 1 / (own**2 / (self.generations - 1) + (1 - own) ** 2 / most)
+        return math.sqrt(variance), min(freedom, most)
 
 
 def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:

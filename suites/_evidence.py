@@ -52,7 +52,12 @@ class Evidence:
 
     @property
     def needs_rounds(self) -> bool:
-        return self._medians.verdict == "undecided"
+        return self._medians.verdict == "undecided" or self._medians.is_provisional
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether it is a regression that only further processes have more to say of."""
+        return self._medians.is_provisional or self._means.is_provisional
 
     @property
     def lacks_stretches(self) -> bool:
@@ -64,7 +69,7 @@ class Evidence:
         if self.lacks_stretches:
             return not self._looks_fine
         if not (interval := self._interval_by_mean) or self._means.verdict == "regression":
-            return False
+            return self._means.is_provisional
         # A few stalls say little of their rate, so a mean within the threshold is not yet enough.
         return not self._looks_fine or interval.high > 1 + 2 * self._share
 

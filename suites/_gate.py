@@ -71,7 +71,7 @@ class Gate:
         budget = budget or _SECONDS_FOR_EACH_SHAPE * len(shapes)
         end = time.monotonic() + budget
         spare_end = end - (1 - _SPARE_SHARE) * budget
-        cases, said, sweeps = self._open_cases(), None, 0
+        cases, said, sweeps = self._open_cases(budget), None, 0
         while cases:
             # The least generations each visit every case, however long that takes.
             is_optional = sweeps >= _gate_statistics.LEAST_GENERATIONS
@@ -85,7 +85,7 @@ class Gate:
                 ]
             Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
             sweeps += 1
-            cases = self._open_cases()
+            cases = self._open_cases(end - time.monotonic())
             if cases and len(cases) != said:
                 said = len(cases)
                 say(f"{said} of {len(self._reported())} cases are undecided")
@@ -94,7 +94,8 @@ class Gate:
             if not cases or (sweeps >= _gate_statistics.LEAST_GENERATIONS and left < 0):
                 return
             other = any(case.evidence.needs_another_generation for case in cases)
-            generation = self._generations.next(left, other)
+            fresh = all(case.evidence.is_provisional for case in cases)
+            generation = self._generations.next(left, other, fresh)
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -112,9 +113,11 @@ class Gate:
     def _reported(self) -> list[_Case]:
         return [case for case in self._cases if case.settled.get("verdict") != "absent"]
 
-    def _open_cases(self) -> list[_Case]:
+    def _open_cases(self, seconds_left: float) -> list[_Case]:
         """Stretches are slow, so they wait until every median is decided."""
         cases = [case for case in self._cases if not case.settled]
+        if seconds_left < self._generations.seconds_to_start:
+            cases = [case for case in cases if not case.evidence.is_provisional]
         return [case for case in cases if case.evidence.needs_rounds] or [
             case for case in cases if case.evidence.needs_stretches
         ]

@@ -30,9 +30,12 @@ class Generations:
         self._seconds_starting = 0.0
         self.started = 0
 
-    def next(self, seconds_left: float, other: bool = False) -> Generation:
-        """With `other`, not the same as last time. Raises CandidateError."""
-        must = self.started < LEAST_GENERATIONS or (other and len(self._alive) == 1)
+    def next(self, seconds_left: float, other: bool = False, fresh: bool = False) -> Generation:
+        """With `other`, not the same as last time; with `fresh`, a new one.
+
+        Raises CandidateError.
+        """
+        must = fresh or self.started < LEAST_GENERATIONS or (other and len(self._alive) == 1)
         if must or self._can_afford_one_more(seconds_left):
             self._start()
         else:
@@ -44,8 +47,12 @@ class Generations:
             for side in self._alive.popleft().sides:
                 side.process.stop()
 
+    @property
+    def seconds_to_start(self) -> float:
+        return self._seconds_starting / max(1, self.started - 1)
+
     def _can_afford_one_more(self, seconds_left: float) -> bool:
-        each = self._seconds_starting / (self.started - 1)
+        each = self.seconds_to_start
         allowed = _SHARE_FOR_STARTS * (time.monotonic() - self._first_start)
         return self._seconds_starting + each < allowed and 3 * each < seconds_left
 

@@ -28,18 +28,27 @@ class _Samples:
         return self.interval.verdict(self._threshold) if self.interval else "undecided"
 
     @property
+    def is_provisional(self) -> bool:
+        """Whether it is a regression that further processes should confirm."""
+        few = len(self.generations) < _gate_statistics.GENERATIONS_FOR_REGRESSION
+        return few and self.verdict == "regression"
+
+    @property
     def seconds(self) -> tuple[float, float]:
         """Of a call of BASE, and of HEAD."""
         raise NotImplementedError
 
     @classmethod
     def estimate(cls, cases: Sequence[Self]) -> None:
-        cases = [case for case in cases if case]
-        intervals = cls._intervals([case._log_ratios() for case in cases])
+        if not (cases := [case for case in cases if case]):
+            return
+        intervals = cls._intervals([case._log_ratios() for case in cases], cases[0]._threshold)
         for case, found in zip(cases, intervals, strict=True):
             # A decided case keeps the interval that decided it, unless it is sampled further.
             if case.verdict == "undecided" or len(case) > case._estimated:
-                case.interval, case._estimated = found, len(case)
+                case._estimated = len(case)
+                if not case._stands_despite(found):
+                    case.interval = found
 
     def as_row(self) -> dict[str, Any]:
         if not self.interval:
@@ -47,6 +56,14 @@ class _Samples:
         base, head = self.seconds
         times = {"base_seconds": base, "head_seconds": head, "samples": len(self)}
         return self.interval.as_row(self._threshold) | times
+
+    def _stands_despite(self, found: Interval) -> bool:
+        """A regression was called at the first look that allowed it, so the next often does not.
+
+        It stands while that look still shows a slowdown, and of more than the threshold.
+        """
+        is_slower = found.low > 1 and found.ratio > 1 + self._threshold / 100
+        return is_slower and self.verdict == "regression" != found.verdict(self._threshold)
 
     @property
     def _pairs(self) -> list[Any]:
@@ -56,7 +73,7 @@ class _Samples:
         raise NotImplementedError
 
     @staticmethod
-    def _intervals(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+    def _intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
         raise NotImplementedError
 
 

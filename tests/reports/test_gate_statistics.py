@@ -21,7 +21,7 @@ def simulated(random, cases, luck=0.0, visit_luck=0.0, noise=0.05):
 def test_false_alarms_are_rare_for_all_cases_together_and_misses_for_each(cases, luck, visit_luck):
     random, alarms, misses = np.random.default_rng(0), 0, 0
     for _ in range(200):
-        found = _gate_statistics.intervals(simulated(random, cases, luck, visit_luck).tolist())
+        found = _gate_statistics.intervals(simulated(random, cases, luck, visit_luck).tolist(), 5)
         alarms += any(interval.low > 1 for interval in found)
         misses += sum(interval.high < 1 for interval in found) / cases
     assert alarms <= 19  # 5% of 200, and three standard deviations.
@@ -36,7 +36,7 @@ def test_misses_stay_rare_when_visits_differ_in_their_number_of_rounds():
 
     for _ in range(200):
         cases = [[[visit(n) for n in (4, 4, 4, 4, 24)] for _ in range(3)] for _ in range(14)]
-        misses += sum(interval.high < 1 for interval in _gate_statistics.intervals(cases))
+        misses += sum(interval.high < 1 for interval in _gate_statistics.intervals(cases, 5))
     assert misses <= 95  # 2.5% of 2800, and three standard deviations.
 
 
@@ -44,5 +44,5 @@ def test_the_intervals_decide_even_if_one_side_is_starved_for_half_a_visit():
     rounds = simulated(np.random.default_rng(0), 14, noise=0.03)
     rounds[0] += np.log(1.1)
     rounds[1:, 1, 0, :4] += np.log(2)
-    found = [interval.verdict(5) for interval in _gate_statistics.intervals(rounds.tolist())]
+    found = [interval.verdict(5) for interval in _gate_statistics.intervals(rounds.tolist(), 5)]
     assert found == ["regression"] + ["fine"] * 13

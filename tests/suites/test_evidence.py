@@ -47,10 +47,10 @@ def judged(seed, base, head, visits=40, spare=False):
             long = [[side.round(LONG_SECONDS) for _ in range(4)] for side in sides]
             length = shortest_fair([*map(without_first, long)], 5)
             rounds = [[side.round(length) for _ in range(round(0.1 / length))] for side in sides]
-            evidence.add_rounds(visit % 5, *map(operator.add, long, rounds))
+            evidence.add_rounds(visit % 6, *map(operator.add, long, rounds))
         elif evidence.needs_stretches or (spare and evidence.lacks_stretches):
             seconds = [evidence.stretch_seconds] * STRETCHES_IN_VISIT
-            evidence.add_stretches(visit % 5, *([*map(side.round, seconds)] for side in sides))
+            evidence.add_stretches(visit % 6, *([*map(side.round, seconds)] for side in sides))
         else:
             break
         Evidence.estimate([evidence])
