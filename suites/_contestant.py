@@ -68,6 +68,14 @@ class Contestant:
             self.can_run, self.verdict = False, Verdict(FAILED, times["error"], symptom="raises")
         return times if self.can_run else []
 
+    def faults_per_call(self) -> float:
+        """The page faults in the usual round since `prepare`."""
+        return self._ask_or_fail("faults_per_call") or 0
+
+    def make_room(self, size: int) -> None:
+        """Until `release`, the heap keeps so many freed bytes."""
+        self._ask_or_fail("make_room", size=size)
+
     def release(self) -> None:
         """Frees the workload's memory. A kernel that has corrupted the heap often dies only now."""
         try:

@@ -1,16 +1,19 @@
 """Times BASE against HEAD until every case is decided, or the time is used up."""
 
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
-from normcheck.reports import _gate_statistics
+from normcheck.reports._gate_statistics import LEAST_GENERATIONS
 from normcheck.suites import _machine, _round_length
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
 from normcheck.suites._generations import Generation, Generations
+from normcheck.suites._heap_luck import HeapLuck, room_for
 from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
 from normcheck.suites._round_length import Rounds
@@ -27,6 +30,9 @@ _SPARE_SHARE = 1 / 3  # Of the budget. The rest is for settling what the spare t
 class _Case:
     workload: Workload
     evidence: Evidence
+    heap_luck: HeapLuck
+    has_room: bool = False
+    """Whether both sides' heaps keep the memory that a call frees."""
     settled: dict[str, str] = field(default_factory=dict)
     """The verdict and its message, if they need no timing."""
     label: str = ""
@@ -59,7 +65,8 @@ class Gate:
             self._generations.stop()
 
     def _selected(self, workloads: list[Workload]) -> list[_Case]:
-        return [_Case(w, Evidence(self._threshold)) for w in workloads if self._is_selected(w.id)]
+        selected = [w for w in workloads if self._is_selected(w.id)]
+        return [_Case(w, Evidence(self._threshold), HeapLuck(self._threshold)) for w in selected]
 
     def _run(self, budget: float | None, say: Callable[[str], None]) -> None:
         generation = self._generations.next(0)
@@ -71,12 +78,13 @@ class Gate:
         budget = budget or _SECONDS_FOR_EACH_SHAPE * len(shapes)
         end = time.monotonic() + budget
         spare_end = end - (1 - _SPARE_SHARE) * budget
-        cases, said, sweeps = self._open_cases(budget), None, 0
+        cases, said = self._open_cases(budget), None
+        # The least generations each visit every case, however long that takes.
+        owed = LEAST_GENERATIONS
         while cases:
-            # The least generations each visit every case, however long that takes.
-            is_optional = sweeps >= _gate_statistics.LEAST_GENERATIONS
+            begun = time.monotonic()
             for case in cases:
-                if is_optional and time.monotonic() > end:
+                if owed <= 0 and time.monotonic() > end:
                     break
                 self._measure(case, generation, min(_VISIT_SECONDS, budget / 4 / len(cases)))
             if not any(self.sources):
@@ -84,14 +92,15 @@ class Gate:
                     side.ask("sources") if side.process.running else {} for side in generation.sides
                 ]
             Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
-            sweeps += 1
-            cases = self._open_cases(end - time.monotonic())
+            took, left = time.monotonic() - begun, end - time.monotonic()
+            anew = LEAST_GENERATIONS * took < left and self._give_room(self._open_cases(left))
+            owed = LEAST_GENERATIONS if anew else owed - 1
+            cases = self._open_cases(left)
             if cases and len(cases) != said:
                 said = len(cases)
                 say(f"{said} of {len(self._reported())} cases are undecided")
             cases = cases or self._cases_for_spare(spare_end - time.monotonic())
-            left = end - time.monotonic()
-            if not cases or (sweeps >= _gate_statistics.LEAST_GENERATIONS and left < 0):
+            if not cases or (owed <= 0 and left < 0):
                 return
             other = any(case.evidence.needs_another_generation for case in cases)
             fresh = all(case.evidence.is_provisional for case in cases)
@@ -128,6 +137,18 @@ class Gate:
         cost = sum(2 * STRETCHES_IN_VISIT * case.evidence.stretch_seconds for case in cases)
         return cases if cost < seconds else []
 
+    def _give_room(self, cases: list[_Case]) -> bool:
+        """Starts over with those that the heap's luck rules, and tells whether there are any."""
+        lucky = [case for case in cases if case.heap_luck.is_shown and not case.has_room]
+        for case in lucky:
+            case.has_room, case.evidence = True, Evidence(self._threshold)
+            case.long_rounds = ([], [])
+            self.notes.append(
+                f"{case.workload.id} is timed with freed memory kept in the heap, "
+                "since its page faults came and went by luck"
+            )
+        return bool(lucky)
+
     def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
         sides = generation.sides
         # A thread stays on its core for long, and of shared cores one can be a fifth slower.
@@ -135,6 +156,8 @@ class Gate:
         for side in random.sample(sides, len(sides)):
             side.core = core
             side.prepare(case.workload)
+            if case.has_room:
+                side.make_room(room_for(case.workload.input_bytes))
         if self._settle(case, sides):
             return
         in_rounds = case.evidence.needs_rounds
@@ -143,12 +166,15 @@ class Gate:
         else:
             length = case.evidence.stretch_seconds
             base, head = interleave(sides, length, lambda done: done < STRETCHES_IN_VISIT)
+        base_faults, head_faults = (side.faults_per_call() for side in sides)
         for side in sides:
             if not case.evidence:
                 side.check_again(case.workload)
             side.release()
         if self._settle(case, sides):
             return
+        faster_call = min(statistics.median(chain(*rounds)) for rounds in (base, head))
+        case.heap_luck.add_visit(base_faults, head_faults, faster_call)
         if in_rounds:
             case.evidence.add_rounds(generation.number, base, head)
         else:

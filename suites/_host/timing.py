@@ -1,9 +1,10 @@
 """The child's main program for benchmarks and the gate: it holds one workload, and times it."""
 
-import ctypes
 import gc
 import importlib.util
 import os
+import resource
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import Candidate, case_of
 from normcheck.suites._host.clocks import CpuClock, GpuClock
 from normcheck.suites._host.frameworks import NotDifferentiableError
+from normcheck.suites._host.heap import Heap
 from normcheck.suites._host.layouts import Placed
 from normcheck.suites._host.runner import snapshot
 from normcheck.suites._host.scope import nearest_variants
@@ -56,18 +58,25 @@ def _step_aside() -> None:
         sys.modules.update(ours)
 
 
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
 class _Bench:
     def __init__(self, candidate: Candidate, sources: Sources) -> None:
         self._candidate, self._sources = candidate, sources
         self._clock = GpuClock() if candidate.device == "gpu" else CpuClock()
+        self._heap = Heap()
         self.release()
 
     def release(self) -> None:
         self._placed: dict[str, Placed] = {}
         self._once: Callable[[], float] = lambda: 0.0
-        # Memory that goes back to the system returns as other pages, and with other luck in cache.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        self._faults: list[float] = []
+        self._heap.trim()
+
+    def make_room(self, size: int) -> None:
+        self._heap.make_room(size)
 
     def variants(self, **question: Any) -> list[dict[str, Any] | None]:
         return nearest_variants(self._candidate, **question)
@@ -114,13 +123,18 @@ class _Bench:
         gc.disable()
         try:
             times = [self._once()]
-            end = time.perf_counter() + seconds
+            faults, end = _page_faults(), time.perf_counter() + seconds
             times.append(self._once())
             while time.perf_counter() < end:
                 times.append(self._once())
         finally:
             gc.enable()
+        self._faults.append((_page_faults() - faults) / (len(times) - 1))
         return times
+
+    def faults_per_call(self) -> float:
+        """In the usual round of this workload."""
+        return statistics.median(self._faults)
 
     def sources(self) -> dict[str, str]:
         return self._sources.files(self._candidate.module)
