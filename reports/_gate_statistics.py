@@ -33,6 +33,8 @@ class Interval:
     ratio: float
     low: float
     high: float
+    is_held_back: bool = False
+    """Whether only the stricter rate for identical code keeps it from being a regression."""
 
     @classmethod
     def around(cls, log_ratio: float, error: float, freedom: float, alarms: float) -> "Interval":
@@ -42,7 +44,8 @@ class Interval:
             below = error * special.stdtrit(freedom, 1 - alarms)
             above = error * special.stdtrit(freedom, 1 - _MISS_RATE)
         ends = (log_ratio, log_ratio - below, log_ratio + above)
-        return cls(*(math.exp(end) if end < 100 else math.inf for end in ends))
+        ratio, low, high = (math.exp(end) if end < 100 else math.inf for end in ends)
+        return cls(ratio, low, high)
 
     def verdict(self, threshold: float) -> str:
         """`threshold` is in percent."""
@@ -60,15 +63,24 @@ class Interval:
 
 def intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
     """Of the usual round: the mean of each generation's middle half."""
-    return _intervals([_Scatter(case, _tamed) for case in cases], FALSE_ALARMS_BY_MEDIAN, threshold)
+    scatters, limit = [_Scatter(case, _tamed) for case in cases], 1 + threshold / 100
+    found = []
+    for interval, strict in zip(
+        _intervals(scatters, FALSE_ALARMS_BY_MEDIAN),
+        _intervals(scatters, _FALSE_ALARMS_IF_IDENTICAL),
+        strict=True,
+    ):
+        low = min(interval.low, strict.low * limit)  # Beyond the limit only if `strict` is over 1.
+        found.append(replace(interval, low=low, is_held_back=low <= limit < interval.low))
+    return found
 
 
-def intervals_of_means(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
+def intervals_of_means(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
     """Of all rounds alike: trimming would cut off the few that hold a stall."""
-    return _intervals([_Scatter(case, np.array) for case in cases], FALSE_ALARMS_BY_MEAN, threshold)
+    return _intervals([_Scatter(case, np.array) for case in cases], FALSE_ALARMS_BY_MEAN)
 
 
-def _intervals(scatters: Sequence["_Scatter"], alarms: float, threshold: float) -> list[Interval]:
+def _intervals(scatters: Sequence["_Scatter"], false_alarms: float) -> list[Interval]:
     """A random-effects model: each generation has its luck, and each visit and round its noise."""
     # Three generations say little about luck, so a case is given at least the usual scatter.
     # An estimate with two degrees of freedom has a median of ln 2 times the truth.
@@ -80,12 +92,7 @@ def _intervals(scatters: Sequence["_Scatter"], alarms: float, threshold: float) 
     found = []
     for s in scatters:
         error, freedom = s.error(usual, pooled) if s.is_enough else (math.inf, 0)
-        interval, strict = (
-            Interval.around(s.mean, error, freedom, rate / len(scatters))
-            for rate in (alarms, _FALSE_ALARMS_IF_IDENTICAL)
-        )
-        # So it is beyond the threshold only if the stricter one is beyond 1.
-        found.append(replace(interval, low=min(interval.low, strict.low * (1 + threshold / 100))))
+        found.append(Interval.around(s.mean, error, freedom, false_alarms / len(scatters)))
     return found
 
 

@@ -51,8 +51,16 @@ class Evidence:
             case._once_looked_fine |= case._looks_fine
 
     @property
+    def is_undecided_by_median(self) -> bool:
+        return self._medians.verdict == "undecided"
+
+    @property
     def needs_rounds(self) -> bool:
-        return self._medians.verdict == "undecided" or self._medians.is_provisional
+        return self.is_undecided_by_median or self._medians.is_provisional
+
+    @property
+    def is_held_back(self) -> bool:
+        return self._medians.interval is not None and self._medians.interval.is_held_back
 
     @property
     def is_provisional(self) -> bool:

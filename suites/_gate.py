@@ -1,5 +1,6 @@
 """Times BASE against HEAD until every case is decided, or the time is used up."""
 
+import math
 import random
 import statistics
 import time
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from normcheck.reports._gate_statistics import LEAST_GENERATIONS
+from normcheck.reports._gate_statistics import GENERATIONS_FOR_REGRESSION, LEAST_GENERATIONS
 from normcheck.suites import _machine, _round_length
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
@@ -49,7 +50,7 @@ class Gate:
         is_expected: Callable[[Contestant, Workload], bool],
         is_selected: Callable[[str], bool] = lambda case: True,
     ) -> None:
-        self._generations = Generations(base, head)
+        self._generations, self._is_on_cpu = Generations(base, head), base.device == "cpu"
         self._threshold, self._is_expected = threshold, is_expected
         self._workloads, self._is_selected = workloads, is_selected
         self._cases = self._selected(workloads)
@@ -76,35 +77,40 @@ class Gate:
         self._cases = self._selected(workloads)
         shapes = {(case.workload.shape, case.workload.dtype) for case in self._cases}
         budget = budget or _SECONDS_FOR_EACH_SHAPE * len(shapes)
+        self._sample(generation, budget, say)
+
+    def _sample(self, generation: Generation, budget: float, say: Callable[[str], None]) -> None:
         end = time.monotonic() + budget
-        spare_end = end - (1 - _SPARE_SHARE) * budget
         cases, said = self._open_cases(budget), None
-        # The least generations each visit every case, however long that takes.
-        owed = LEAST_GENERATIONS
+        owed = LEAST_GENERATIONS  # So many sweeps are completed, however long they take.
         while cases:
             begun = time.monotonic()
-            for case in cases:
-                if owed <= 0 and time.monotonic() > end:
-                    break
-                self._measure(case, generation, min(_VISIT_SECONDS, budget / 4 / len(cases)))
-            if not any(self.sources):
-                self.sources = [
-                    side.ask("sources") if side.process.running else {} for side in generation.sides
-                ]
-            Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
+            self._sweep(cases, generation, budget, math.inf if owed > 0 else end)
             took, left = time.monotonic() - begun, end - time.monotonic()
-            anew = LEAST_GENERATIONS * took < left and self._give_room(self._open_cases(left))
+            anew = LEAST_GENERATIONS * took < left and self._give_room()
             owed = LEAST_GENERATIONS if anew else owed - 1
             cases = self._open_cases(left)
             if cases and len(cases) != said:
                 said = len(cases)
                 say(f"{said} of {len(self._reported())} cases are undecided")
-            cases = cases or self._cases_for_spare(spare_end - time.monotonic())
-            if not cases or (owed <= 0 and left < 0):
-                return
-            other = any(case.evidence.needs_another_generation for case in cases)
+            cases = cases or self._cases_for_spare(left - (1 - _SPARE_SHARE) * budget)
             fresh = all(case.evidence.is_provisional for case in cases)
-            generation = self._generations.next(left, other, fresh)
+            if owed <= 0 and left < 0:
+                cases, owed, fresh = self._cases_for_overtime(), 1, True
+            if cases:
+                other = any(case.evidence.needs_another_generation for case in cases)
+                generation = self._generations.next(left, other, fresh)
+
+    def _sweep(self, cases: list[_Case], generation: Generation, budget: float, end: float) -> None:
+        for case in cases:
+            if time.monotonic() > end:
+                break
+            self._measure(case, generation, min(_VISIT_SECONDS, budget / 4 / len(cases)))
+        if not any(self.sources):
+            self.sources = [
+                side.ask("sources") if side.process.running else {} for side in generation.sides
+            ]
+        Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -137,8 +143,15 @@ class Gate:
         cost = sum(2 * STRETCHES_IN_VISIT * case.evidence.stretch_seconds for case in cases)
         return cases if cost < seconds else []
 
-    def _give_room(self, cases: list[_Case]) -> bool:
-        """Starts over with those that the heap's luck rules, and tells whether there are any."""
+    def _cases_for_overtime(self) -> list[_Case]:
+        """Those that may be a clear regression, but for the few processes that it rests on."""
+        if self._generations.started >= GENERATIONS_FOR_REGRESSION:
+            return []
+        return [case for case in self._cases if not case.settled and case.evidence.is_held_back]
+
+    def _give_room(self) -> bool:
+        """Starts over with the cases that the heap's luck rules; tells whether there are any."""
+        cases = [c for c in self._cases if c.evidence.is_undecided_by_median and not c.settled]
         lucky = [case for case in cases if case.heap_luck.is_shown and not case.has_room]
         for case in lucky:
             case.has_room, case.evidence = True, Evidence(self._threshold)
@@ -173,12 +186,11 @@ class Gate:
             side.release()
         if self._settle(case, sides):
             return
-        faster_call = min(statistics.median(chain(*rounds)) for rounds in (base, head))
-        case.heap_luck.add_visit(base_faults, head_faults, faster_call)
-        if in_rounds:
-            case.evidence.add_rounds(generation.number, base, head)
-        else:
-            case.evidence.add_stretches(generation.number, base, head)
+        add = case.evidence.add_rounds if in_rounds else case.evidence.add_stretches
+        add(generation.number, base, head)
+        if in_rounds and self._is_on_cpu:
+            faster_call = min(statistics.median(chain(*rounds)) for rounds in (base, head))
+            case.heap_luck.add_visit(base_faults, head_faults, faster_call)
 
     def _rounds(self, case: _Case, sides: Sequence[Contestant], end: float) -> list[Rounds]:
         """Each side's rounds of one visit. Long ones come first, and set the length of the rest."""
@@ -210,7 +222,7 @@ class Gate:
         base, head = (side.verdict for side in sides)
         if all(counts):
             return False
-        if counts[1] and case.evidence:
+        if counts[1] and (case.evidence or case.has_room):
             return True  # BASE has failed late. What it measured before still stands.
         if counts[1]:
             case.settled = {"verdict": "new", "message": f"BASE: {base.status}. {base.message}"}

@@ -4,7 +4,9 @@ glibc returns the top of its heap to the system once enough of it is free, and t
 it in again. Whether a call's arrays lie at the top depends on all that the process did before.
 """
 
-_SECONDS_A_FAULT = 1e-6  # About that in a virtual machine, with clearing the page.
+import statistics
+
+_SECONDS_A_FAULT = 1e-6  # With clearing the page. In a virtual machine it can be a few times that.
 _LEAST_BALANCE = 1 / 4
 _RARE = 1 / 8  # Of the visits.
 _ROOM_IN_INPUTS = 32  # With half of that, PyTorch's RMSNorm backward still outgrows it.
@@ -25,7 +27,9 @@ class HeapLuck:
         """Whether page faults have favoured each side by about as much, or one only rarely."""
         uneven = [extra for extra in self._extras if abs(extra) > self._share]
         less, more = sorted(sum(max(0, sign * extra) for extra in uneven) for sign in (1, -1))
-        return less > _LEAST_BALANCE * more or 0 < len(uneven) <= _RARE * len(self._extras)
+        if 0 < len(uneven) <= _RARE * len(self._extras):
+            return abs(statistics.median(self._extras)) < self._share / 10
+        return less > _LEAST_BALANCE * more
 
 
 def room_for(input_bytes: int) -> int:

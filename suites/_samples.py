@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -38,11 +38,11 @@ class _Samples:
         """Of a call of BASE, and of HEAD."""
         raise NotImplementedError
 
-    @classmethod
-    def estimate(cls, cases: Sequence[Self]) -> None:
+    @staticmethod
+    def estimate(cases: Sequence["_Samples"]) -> None:
         if not (cases := [case for case in cases if case]):
             return
-        intervals = cls._intervals([case._log_ratios() for case in cases], cases[0]._threshold)
+        intervals = cases[0]._intervals([case._log_ratios() for case in cases])
         for case, found in zip(cases, intervals, strict=True):
             # A decided case keeps the interval that decided it, unless it is sampled further.
             if case.verdict == "undecided" or len(case) > case._estimated:
@@ -72,13 +72,13 @@ class _Samples:
     def _log_ratios(self) -> Sequence[Visits]:
         raise NotImplementedError
 
-    @staticmethod
-    def _intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
+    def _intervals(self, cases: Sequence[Sequence[Visits]]) -> list[Interval]:
         raise NotImplementedError
 
 
 class Medians(_Samples):
-    _intervals = staticmethod(_gate_statistics.intervals)
+    def _intervals(self, cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+        return _gate_statistics.intervals(cases, self._threshold)
 
     def add_visit(self, generation: int, base: Rounds, head: Rounds) -> None:
         medians = [map(statistics.median, without_first(side)) for side in (base, head)]
@@ -100,7 +100,8 @@ class Medians(_Samples):
 class Means(_Samples):
     """All seconds over all calls. A stretch that a stall cuts short would skew a mean of means."""
 
-    _intervals = staticmethod(_gate_statistics.intervals_of_means)
+    def _intervals(self, cases: Sequence[Sequence[Visits]]) -> list[Interval]:
+        return _gate_statistics.intervals_of_means(cases)
 
     def add_visit(self, generation: int, base: Rounds, head: Rounds) -> None:
         pairs = list(zip(_totals(base), _totals(head), strict=True))

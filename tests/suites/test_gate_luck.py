@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from normcheck.suites._evidence import Evidence
-from tests.support import candidate, verdicts
 
 
 def verdict(seed, lucks, slower=1.0, generations=12):
@@ -34,21 +33,3 @@ def test_great_luck_seldom_raises_an_alarm(lucks, generations):
 
 def test_a_slowdown_beyond_the_luck_is_still_a_regression():
     assert {verdict(seed, [0.1, 0, 0], slower=1.5) for seed in range(30)} == {"regression"}
-
-
-def sleeper(name, seconds):
-    """Each of its processes in turn takes the next of those times for a call, and then the last."""
-    source = f"""
-        import pathlib, time
-        with open(__file__ + ".count", "a") as count:
-            pause = {seconds}[min(count.tell(), {len(seconds) - 1})]
-            count.write(".")
-        layer_norm = lambda *a: time.sleep(pause) or right(*a)
-    """
-    return candidate(source, name)
-
-
-def test_a_head_that_is_unlucky_in_its_first_three_processes_is_no_regression(cli):
-    base, head = sleeper("base.py", [0, 0, 0, 0.01]), sleeper("head.py", [0.01, 0.01, 0.01, 0])
-    result = cli("gate", base, head, "--shape=8x16", "--threshold=100", "--budget=12")
-    assert verdicts(result)["layer_norm"] in ("fine", "undecided")

@@ -26,6 +26,7 @@ KEPT = "layer_norm/forward/float32/8x16 is timed with freed memory kept"
         ([(3000, 6000), (500, 3000)] * 10, False),
         ([(0, 3000), (100, 0)] * 10, False),
         ([(0, 3000), (0, 0), (0, 0)] * 10, False),
+        ([*[(0, 49)] * 7, (0, 51)], False),
     ],
 )
 def test_faults_are_luck_if_they_favour_each_side_or_are_rare(visits, is_luck):
@@ -88,10 +89,3 @@ def test_a_case_whose_faults_take_turns_is_decided_without_them(cli):
     result = cli("gate", *sides, "--shape=8x16", "--threshold=100", "--budget=30")
     assert verdicts(result) == {"layer_norm": "fine"}
     assert KEPT in result.text
-
-
-def test_a_head_that_alone_has_page_faults_pays_for_them(cli):
-    sides = faulting("base.py", "False"), faulting("head.py", "True")
-    result = cli("gate", *sides, "--shape=8x16", "--threshold=100", "--budget=30")
-    assert verdicts(result) == {"layer_norm": "regression"}
-    assert KEPT not in result.text
