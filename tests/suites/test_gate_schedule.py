@@ -38,6 +38,7 @@ class Side:
             return []
         milliseconds, self._faults = found
         self._world.now += seconds
+        self._world.with_room[self._name] += self.has_room and not self.in_stretch
         return list(milliseconds / 1000 * self._world.random.lognormal(0, 0.01, 8))
 
     def faults_per_call(self):
@@ -47,7 +48,7 @@ class Side:
 @pytest.fixture
 def gate(monkeypatch):
     def run(base, head, budget=45, start_seconds=1, device="cpu"):
-        world = SimpleNamespace(now=0, starts=Counter(), visits=Counter())
+        world = SimpleNamespace(now=0, starts=Counter(), visits=Counter(), with_room=Counter())
         world.kernels, world.start_seconds = {"base": base, "head": head}, start_seconds
         world.random = np.random.default_rng(0)
         for module in (_gate, _generations):
@@ -62,7 +63,10 @@ def gate(monkeypatch):
         (row,) = gate.rows()
         has_room = any("freed memory kept" in str(note) for note in gate.notes)
         return SimpleNamespace(
-            **row, generations=world.starts["head"], has_room=has_room, seconds=world.now
+            **row,
+            generations=world.starts["head"],
+            has_room=has_room,
+            rounds_with_room=world.with_room["head"],
         )
 
     return run
@@ -135,6 +139,7 @@ def test_a_case_whose_faults_take_turns_is_decided_without_them(gate, otherwise,
     found = gate(faulting_in(odd), faulting_in(even, otherwise))
     assert (found.verdict, found.has_room) == (verdict, True)
     assert found.ratio == pytest.approx(otherwise, rel=0.02)
+    assert found.samples == found.rounds_with_room
 
 
 @pytest.mark.parametrize("budget", [0.5, 2, 4, 5, 6, 8])
