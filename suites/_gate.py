@@ -94,12 +94,12 @@ class Gate:
                 said = len(cases)
                 say(f"{said} of {len(self._reported())} cases are undecided")
             cases = cases or self._cases_for_spare(left - (1 - _SPARE_SHARE) * budget)
-            fresh = all(case.evidence.is_provisional for case in cases)
+            fresh = any(case.evidence.is_provisional for case in cases)
             if owed <= 0 and left < 0:
                 cases, owed, fresh = self._cases_for_overtime(), 1, True
             if cases:
                 other = any(case.evidence.needs_another_generation for case in cases)
-                generation = self._generations.next(left, other, fresh)
+                generation = self._generations.next(left, other, fresh, len(self._reported()))
 
     def _sweep(self, cases: list[_Case], generation: Generation, budget: float, end: float) -> None:
         for case in cases:

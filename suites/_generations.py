@@ -9,7 +9,7 @@ from normcheck.reports._gate_statistics import LEAST_GENERATIONS
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._process import Launch
 
-_SHARE_FOR_STARTS = 1 / 3
+_MANY_CASES = 5
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,15 @@ class Generations:
         self._seconds_starting = 0.0
         self.started = 0
 
-    def next(self, seconds_left: float, other: bool = False, fresh: bool = False) -> Generation:
+    def next(
+        self, seconds_left: float, other: bool = False, fresh: bool = False, cases: int = 1
+    ) -> Generation:
         """With `other`, not the same as last time; with `fresh`, a new one.
 
         Raises CandidateError.
         """
         must = fresh or self.started < LEAST_GENERATIONS or (other and len(self._alive) == 1)
-        if must or self._can_afford_one_more(seconds_left):
+        if must or self._can_afford_one_more(seconds_left, cases):
             self._start()
         else:
             self._alive.rotate(-1)
@@ -51,9 +53,11 @@ class Generations:
     def seconds_to_start(self) -> float:
         return self._seconds_starting / max(1, self.started - 1)
 
-    def _can_afford_one_more(self, seconds_left: float) -> bool:
+    def _can_afford_one_more(self, seconds_left: float, cases: int) -> bool:
         each = self.seconds_to_start
-        allowed = _SHARE_FOR_STARTS * (time.monotonic() - self._first_start)
+        # Many cases show the size of luck in few generations, and need the time for visits.
+        share = 1 / 5 if cases >= _MANY_CASES else 1 / 3
+        allowed = share * (time.monotonic() - self._first_start)
         return self._seconds_starting + each < allowed and 3 * each < seconds_left
 
     def _start(self) -> None:

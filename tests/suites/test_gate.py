@@ -218,3 +218,19 @@ def test_where_one_pair_lives_as_on_a_gpu_another_starts_on_demand(monkeypatch, 
     generations = _generations.Generations(*[Launch("", "gpu")] * 2)
     assert [generations.next(0).number for _ in range(3)] == [1, 2, 3]
     assert generations.next(0, other).number == number
+
+
+@pytest.mark.parametrize(("cases", "number"), [(4, 4), (5, 1)])
+def test_many_cases_leave_less_of_the_time_for_starts(monkeypatch, cases, number):
+    clock = Mock(monotonic=Mock(return_value=0))
+
+    def start():
+        clock.monotonic.return_value += 1
+
+    monkeypatch.setattr(_generations, "time", clock)
+    monkeypatch.setattr(_generations, "Contestant", lambda launch: Mock(start=start))
+    generations = _generations.Generations(*[Launch("")] * 2)
+    for _ in range(3):
+        generations.next(0)
+    clock.monotonic.return_value += 20  # A fourth pair makes it 6 s of starts in 24.
+    assert generations.next(100, cases=cases).number == number
