@@ -27,6 +27,9 @@ class Side:
         self.refills = itertools.cycle(np.atleast_1d(refill))
         self.random, self.asked = np.random.default_rng(0), []
 
+    def faults_per_call(self):
+        return 0
+
     def round(self, seconds):
         self.asked.append(seconds)
         times, clock, refill = [], 0, next(self.refills)
