@@ -179,7 +179,7 @@ class Gate:
         else:
             length = case.evidence.stretch_seconds
             base, head = interleave(sides, length, lambda done: done < STRETCHES_IN_VISIT)
-        base_faults, head_faults = (side.faults_per_call() for side in sides)
+        faults = [side.faults_per_call() for side in sides] if in_rounds and self._is_on_cpu else []
         for side in sides:
             if not case.evidence:
                 side.check_again(case.workload)
@@ -188,9 +188,9 @@ class Gate:
             return
         add = case.evidence.add_rounds if in_rounds else case.evidence.add_stretches
         add(generation.number, base, head)
-        if in_rounds and self._is_on_cpu:
+        if faults:
             faster_call = min(statistics.median(chain(*rounds)) for rounds in (base, head))
-            case.heap_luck.add_visit(base_faults, head_faults, faster_call)
+            case.heap_luck.add_visit(faults[0], faults[1], faster_call)
 
     def _rounds(self, case: _Case, sides: Sequence[Contestant], end: float) -> list[Rounds]:
         """Each side's rounds of one visit. Long ones come first, and set the length of the rest."""

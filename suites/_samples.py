@@ -62,8 +62,9 @@ class _Samples:
 
         It stands while that look still shows a slowdown, and of more than the threshold.
         """
-        is_slower = found.low > 1 and found.ratio > 1 + self._threshold / 100
-        return is_slower and self.verdict == "regression" != found.verdict(self._threshold)
+        if self.verdict != "regression" or found.verdict(self._threshold) == "regression":
+            return False
+        return found.low > 1 and found.ratio > 1 + self._threshold / 100
 
     @property
     def _pairs(self) -> list[Any]:

@@ -72,8 +72,8 @@ def gate(monkeypatch):
     return run
 
 
-def steady(milliseconds=1, faults=0):
-    return lambda side: (milliseconds, faults)
+def steady(milliseconds=1):
+    return lambda side: (milliseconds, 0)
 
 
 def by_generation(*milliseconds):

@@ -62,7 +62,7 @@ def test_room_ends_the_page_faults_of_temporaries_for_one_visit(tmp_path):
 def faulting(name, visits):
     """In those visits a call touches new pages, unless its heap has room."""
     source = f"""
-        import mmap, sys, time
+        import mmap, time
         from normcheck.suites._host import timing
 
         def prepare(self, *arguments, real=timing._Bench.prepare, **named):
