@@ -22,7 +22,7 @@ Visits = Sequence[Sequence[float]]
 
 # For all cases together, since any one of them fails the gate.
 FALSE_ALARMS_BY_MEDIAN, FALSE_ALARMS_BY_MEAN = 0.05, 0.01
-_FALSE_ALARMS_IF_IDENTICAL = 0.005  # Matters where the noise is larger than the threshold.
+FALSE_ALARMS_IF_IDENTICAL = 0.005  # Matters where the noise is larger than the threshold.
 _MISS_RATE = 0.025  # For each case: a slower one gets through only if its own interval errs.
 _LEAST_SPREAD = 0.01  # A few rounds can agree by luck more closely than any machine does.
 _ODD_SCATTER = 3  # Three generations show so many times their true scatter once in twenty.
@@ -47,6 +47,12 @@ class Interval:
         ratio, low, high = (math.exp(end) if end < 100 else math.inf for end in ends)
         return cls(ratio, low, high)
 
+    def held_to(self, strict: "Interval", threshold: float) -> "Interval":
+        """With a lower end that is beyond the threshold only if that of `strict` is over 1."""
+        limit = 1 + threshold / 100
+        low = min(self.low, strict.low * limit)
+        return replace(self, low=low, is_held_back=low <= limit < self.low)
+
     def verdict(self, threshold: float) -> str:
         """`threshold` is in percent."""
         limit = 1 + threshold / 100
@@ -63,16 +69,13 @@ class Interval:
 
 def intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
     """Of the usual round: the mean of each generation's middle half."""
-    scatters, limit = [_Scatter(case, _tamed) for case in cases], 1 + threshold / 100
-    found = []
-    for interval, strict in zip(
+    scatters = [_Scatter(case, _tamed) for case in cases]
+    pairs = zip(
         _intervals(scatters, FALSE_ALARMS_BY_MEDIAN),
-        _intervals(scatters, _FALSE_ALARMS_IF_IDENTICAL),
+        _intervals(scatters, FALSE_ALARMS_IF_IDENTICAL),
         strict=True,
-    ):
-        low = min(interval.low, strict.low * limit)  # Beyond the limit only if `strict` is over 1.
-        found.append(replace(interval, low=low, is_held_back=low <= limit < interval.low))
-    return found
+    )
+    return [usual.held_to(strict, threshold) for usual, strict in pairs]
 
 
 def intervals_of_means(cases: Sequence[Sequence[Visits]]) -> list[Interval]:
@@ -144,27 +147,3 @@ class _Scatter:
         most = min(pooled, self.rounds // 2)
         freedom = 1 / (own**2 / (self.generations - 1) + (1 - own) ** 2 / most)
         return math.sqrt(variance), min(freedom, most)
-
-
-def interval_of_saved(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:
-    """From pytest-benchmark's statistics. It knows only the noise within each of the two runs."""
-    # For normal noise, a median's standard error is 0.93 times the interquartile range over root n.
-    return _between_runs(base, head, "median", "iqr", 0.93, FALSE_ALARMS_BY_MEDIAN / cases)
-
-
-def interval_of_saved_means(base: dict[str, float], head: dict[str, float], cases: int) -> Interval:
-    return _between_runs(base, head, "mean", "stddev", 1, FALSE_ALARMS_BY_MEAN / cases)
-
-
-def _between_runs(
-    base: dict[str, float],
-    head: dict[str, float],
-    centre: str,
-    spread: str,
-    factor: float,
-    alarms: float,
-) -> Interval:
-    errors = [factor * s[spread] / s[centre] / math.sqrt(s["rounds"]) for s in (base, head)]
-    freedom = min(base["rounds"], head["rounds"]) - 1
-    log_ratio = math.log(head[centre] / base[centre])
-    return Interval.around(log_ratio, math.hypot(*errors), freedom, alarms)

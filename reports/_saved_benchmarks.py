@@ -2,18 +2,20 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from normcheck.reports._gate_statistics import BY_MEAN, interval_of_saved, interval_of_saved_means
+from normcheck.reports._gate_statistics import BY_MEAN
 from normcheck.reports._record import RecordError
+from normcheck.reports._saved_statistics import QUARTILE, Comparison, Run, drift_of
 
 
 @dataclass(frozen=True)
 class Saved:
     hardware: str
-    statistics: dict[str, dict[str, float]]
+    runs: dict[str, Run]
     details: dict[str, dict[str, Any]]
 
     @classmethod
@@ -21,16 +23,10 @@ class Saved:
         try:
             data = json.loads(path.read_bytes())
             details = {b["fullname"]: b.get("extra_info") or {} for b in data["benchmarks"]}
-            statistics = {
-                b["fullname"]: {key: float(b["stats"][key]) for key in ("median", "iqr", "rounds")}
-                | _mean_in(b["stats"])
+            runs = {
+                b["fullname"]: _run(b["fullname"], b["stats"], details[b["fullname"]])
                 for b in data["benchmarks"]
             }
-            for name, s in statistics.items():
-                if not (
-                    s["median"] > 0 and s["rounds"] >= 1 and 0 <= s["iqr"] + s["median"] < math.inf
-                ):
-                    raise ValueError(f"{name} has no usable time")
             machine = data.get("machine_info", {})
             cpu = machine.get("cpu", {})
             names = [
@@ -41,11 +37,11 @@ class Saved:
             names += sorted({str(each.get("hardware", "")) for each in details.values()})
         except OSError as error:
             raise RecordError(f"cannot read {path}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             raise RecordError(
                 f"{path} is not a file that pytest-benchmark saved ({error!r})"
             ) from None
-        return cls("; ".join(map(str, filter(None, names))), statistics, details)
+        return cls("; ".join(map(str, filter(None, names))), runs, details)
 
     @property
     def has_one_candidate(self) -> bool:
@@ -53,11 +49,29 @@ class Saved:
         return len(candidates) == 1 and all("case" in each for each in self.details.values())
 
 
-def _mean_in(stats: dict[str, Any]) -> dict[str, float]:
-    """Only a warning needs it, so a file can do without."""
-    found = {key: stats.get(key) for key in ("mean", "stddev")}
-    usable = {k: v for k, v in found.items() if isinstance(v, float | int) and 0 <= v < math.inf}
-    return usable if usable == found and usable["mean"] else {}
+def _run(name: str, stats: dict[str, Any], details: dict[str, Any]) -> Run:
+    median, spread, calls = (float(stats[key]) for key in ("median", "iqr", "rounds"))
+    if not (0 < median < math.inf and 0 <= spread < math.inf and 1 <= calls < math.inf):
+        raise ValueError(f"{name} has no usable time")
+    drift, times = _amount(details.get("drift")), stats.get("data")
+    if drift is None and isinstance(times, list) and times and all(map(_amount, times)):
+        drift = drift_of(times)
+    return Run(
+        median,
+        calls,
+        # Without the order of the calls, all their spread may be drift.
+        spread / median / (2 * QUARTILE) if drift is None else drift,
+        mean=_amount(stats.get("mean")),
+        deviation=_amount(stats.get("stddev")),
+        copy_speed=_amount(details.get("copy_gb_per_s")),
+        copy_drift=_amount(details.get("copy_drift")),
+        page_faults=_amount(details.get("page_faults")),
+    )
+
+
+def _amount(value: Any) -> float | None:
+    """For the figures that a file can do without."""
+    return float(value) if isinstance(value, float | int) and 0 <= value < math.inf else None
 
 
 def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, Any]], list[str]]:
@@ -65,27 +79,23 @@ def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, 
     # Files of one candidate each are matched by case, so that two candidates can be compared.
     by_case = base.has_one_candidate and head.has_one_candidate
     old, new = (
-        {str(saved.details[name]["case"]) if by_case else name: name for name in saved.statistics}
+        {str(saved.details[name]["case"]) if by_case else name: name for name in saved.runs}
         for saved in (base, head)
     )
-    shared = old.keys() & new.keys()
-    if not shared:
+    pairs = {case: (base.runs[old[case]], head.runs[new[case]]) for case in old if case in new}
+    if not pairs:
         raise RecordError("the two files have no benchmark in common, so nothing was compared")
-    rows, warnings = [], []
+    comparison = Comparison(list(pairs.values()), threshold)
+    rows = []
+    remarks: list[str] = []
     for case in {**old, **new}:
         row: dict[str, Any] = {"case": case, "message": ""}
-        if case in shared:
-            before, after = base.statistics[old[case]], head.statistics[new[case]]
-            row |= interval_of_saved(before, after, len(shared)).as_row(threshold)
-            row |= {"base_seconds": before["median"], "head_seconds": after["median"]}
-            if row["verdict"] != "regression" and "mean" in before and "mean" in after:
-                # No verdict: between runs that were not interleaved, a mean moves too easily.
-                means = interval_of_saved_means(before, after, len(shared))
-                if means.verdict(threshold) == "regression":
-                    warnings.append(
-                        f"Warning: {BY_MEAN}, HEAD/BASE is {means.ratio:.3f} for {case}. Some of "
-                        "HEAD's calls stall, or its run was disturbed; the live gate can tell which"
-                    )
+        if case in pairs:
+            before, after = pairs[case]
+            row |= comparison.of_medians(before, after).as_row(threshold)
+            row |= {"base_seconds": before.median, "head_seconds": after.median}
+            if row["verdict"] != "regression":
+                remarks += _on_case(case, comparison, before, after, threshold)
             if head.details[new[case]].get("status") == "expected failure":
                 row["message"] = "HEAD is wrong, as expected"
         elif case in old:
@@ -93,12 +103,41 @@ def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, 
         else:
             row |= {"verdict": "new", "message": "BASE has no time for it"}
         rows.append(row)
-    notes = [
-        "The two runs were not interleaved, so a machine whose speed changed between them "
-        "shows as a change in the code"
-    ]
-    if base.hardware != head.hardware:
-        notes.insert(
-            0, f"Warning: the hardware differs. BASE: {base.hardware}. HEAD: {head.hardware}"
+    is_undecided = any(row["verdict"] == "undecided" for row in rows)
+    return rows, _on_files(base, head, comparison, is_undecided) + remarks
+
+
+def _on_case(
+    case: str, comparison: Comparison, base: Run, head: Run, threshold: float
+) -> Iterator[str]:
+    # No verdict: between runs that were not interleaved, a mean moves too easily.
+    means = comparison.of_means(base, head)
+    if means and means.verdict(threshold) == "regression":
+        yield (
+            f"Warning: {BY_MEAN}, HEAD/BASE is {means.ratio:.3f} for {case}. Some of "
+            "HEAD's calls stall, or its run was disturbed; the live gate can tell which"
         )
-    return rows, notes + warnings
+    if comparison.hangs_on_page_faults(base, head):
+        yield (
+            f"{case} is undecided because of page faults: {base.page_faults:.0f} a call in BASE "
+            f"and {head.page_faults:.0f} in HEAD. The code or the heap's luck can cause that"
+        )
+
+
+def _on_files(base: Saved, head: Saved, comparison: Comparison, is_undecided: bool) -> list[str]:
+    notes = []
+    if base.hardware != head.hardware:
+        notes.append(f"Warning: the hardware differs. BASE: {base.hardware}. HEAD: {head.hardware}")
+    if change := comparison.usual_copy_change:
+        notes.append(
+            "The two runs were not interleaved. A plain copy's speed differs between them by "
+            f"{math.expm1(min(change, 100)):.1%} in the median case; the intervals allow for that"
+        )
+    else:
+        notes.append(
+            "The two runs were not interleaved, so a machine whose speed changed between them "
+            "shows as a change in the code"
+        )
+    if is_undecided:
+        notes.append("To settle what is undecided, give the gate the two candidates instead")
+    return notes

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+from normcheck.reports._saved_statistics import drift_of
 from normcheck.suites._contestant import Contestant, interleave
 from normcheck.suites._judge import FAILED, Verdict
 from normcheck.suites._round_length import without_first
@@ -23,6 +24,8 @@ class Timing:
     verdict: Verdict
     times: list[float]
     row: dict[str, Any]
+    noise: dict[str, float]
+    """Saved with the row by pytest-benchmark, for the gate to compare such files."""
 
     @property
     def name(self) -> str:
@@ -55,7 +58,8 @@ def measure(
         contestant.prepare(workload)
     names = list(filter(earns_a_time, contestants))
     times: dict[str, list[float]] = {}
-    copy_speed = np.nan
+    noise: dict[str, dict[str, float]] = {name: {} for name in contestants}
+    copy_speed = copy_drift = np.nan
     if names:
         copier.ask("prepare_copy", size=workload.input_bytes)
         copier.can_run = True
@@ -65,8 +69,12 @@ def measure(
             min(_ROUND_SECONDS, seconds_each / least_rounds),
             lambda done: done < least_rounds or time.monotonic() < end,
         )
-        copy_speed = 2 * workload.input_bytes / np.median(np.concatenate(without_first(copies)))
+        copy_times = [*chain(*without_first(copies))]
+        copy_speed = 2 * workload.input_bytes / float(np.median(copy_times))
+        copy_drift = drift_of(copy_times)
         for name, own in zip(names, rounds, strict=True):
+            if contestants[name].process.launch.device == "cpu":
+                noise[name]["page_faults"] = contestants[name].faults_per_call()
             contestants[name].check_again(workload)
             contestants[name].release()
             times[name] = [*chain(*without_first(own))] if earns_a_time(name) else []
@@ -82,8 +90,9 @@ def measure(
         else:
             row["status"] = "timed" if own_times else verdict.status
         if own_times:
-            row |= _statistics(own_times, workload.traffic, float(copy_speed))
-        timings[name] = Timing(workload, verdict, own_times, row)
+            row |= _statistics(own_times, workload.traffic, copy_speed)
+            noise[name] |= {"drift": drift_of(own_times), "copy_drift": copy_drift}
+        timings[name] = Timing(workload, verdict, own_times, row, noise[name])
     return timings
 
 

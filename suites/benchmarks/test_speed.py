@@ -12,5 +12,5 @@ def test_speed(benchmark, timing):
     times = iter(timing.times_if_right())
     benchmark.name = benchmark.fullname = timing.name
     benchmark.group = timing.workload.id
-    benchmark.extra_info.update(timing.row)
+    benchmark.extra_info.update(timing.row | timing.noise)
     benchmark.pedantic(lambda: CLOCK.advance(next(times)), rounds=len(timing.times))

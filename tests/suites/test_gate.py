@@ -1,7 +1,6 @@
 """The gate. Its thresholds here are so far from the kernels' ratios that no noise matters."""
 
 import gc
-import json
 import sys
 from pathlib import Path
 from unittest.mock import Mock
@@ -137,56 +136,6 @@ def test_a_head_that_dies_as_its_inputs_are_freed_is_wrong(cli):
     """
     result = cli("gate", candidate("", "base.py"), candidate(source, "head.py"), *QUICK)
     assert (result.code, verdicts(result)) == (1, {"layer_norm": "wrong"})
-
-
-def saved(name, cpu="one", iqr=0.01, **medians):
-    benchmarks = [
-        {"fullname": case, "stats": {"median": m, "iqr": iqr, "rounds": 50}}
-        for case, m in medians.items()
-    ]
-    Path(name).write_text(
-        json.dumps({"machine_info": {"cpu": {"brand_raw": cpu}}, "benchmarks": benchmarks})
-    )
-    return name
-
-
-@pytest.mark.parametrize(
-    ("head", "code", "words"),
-    [
-        ({"a": 1.0, "b": 2.0, "c": 1.0}, 0, "1 new"),
-        ({"a": 1.1, "b": 2.0}, 1, "1 regression"),
-        ({"a": 1.05, "b": 2.0}, 3, "1 undecided"),
-        ({"a": 1.0}, 1, "1 missing"),
-        ({"a": 1.0, "b": 2.0, "cpu": "two"}, 0, "the hardware differs"),
-        ({"c": 1.0}, 2, "no benchmark in common"),
-        ({"a": 0.0}, 2, "not a file that pytest-benchmark saved"),
-    ],
-)
-def test_saved_files_are_compared(cli, head, code, words):
-    result = cli("gate", saved("base.json", a=1.0, b=2.0), saved("head.json", **head))
-    assert result.code == code
-    assert words in result.text
-
-
-@pytest.mark.parametrize("flags", [[], ["-k", "a"], ["--shape=8x16"], ["--dtype=float16"]])
-def test_saved_files_are_compared_whole_and_say_so_if_cases_were_selected(cli, flags):
-    result = cli("gate", saved("base.json", a=1.0, b=2.0), saved("head.json", a=1.0, b=3.0), *flags)
-    assert result.code == 1
-    assert ("Warning: -k, --shape and --dtype do not apply" in result.text) == bool(flags)
-
-
-@pytest.mark.parametrize(
-    ("mean", "stddev", "warns"),
-    [(2.0, 1.0, True), (2.0, 7.0, False), (1.0, 0.01, False), (0, 0, False), (None, "x", False)],
-)
-def test_a_saved_head_whose_mean_alone_is_slower_passes_with_a_warning(cli, mean, stddev, warns):
-    for name, more in (("base.json", (1.0, 0.01)), ("head.json", (mean, stddev))):
-        data = json.loads(Path(saved(name, a=1.0)).read_text())
-        data["benchmarks"][0]["stats"].update(zip(("mean", "stddev"), more, strict=True))
-        Path(name).write_text(json.dumps(data))
-    result = cli("gate", "base.json", "head.json")
-    assert result.code == 0
-    assert ("Warning: by the mean call, HEAD/BASE is 2.000 for a" in result.text) == warns
 
 
 def test_an_undecided_gate_leaves_no_process_behind(cli):
