@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from normcheck.reports._gate_statistics import BY_MEAN
 from normcheck.reports._record import RecordError
-from normcheck.reports._saved_statistics import QUARTILE, Comparison, Run, drift_of
+from normcheck.reports._saved_statistics import QUARTILE, Comparison, Run
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,16 @@ class Saved:
 
 def _run(name: str, stats: dict[str, Any], details: dict[str, Any]) -> Run:
     median, spread, calls = (float(stats[key]) for key in ("median", "iqr", "rounds"))
-    if not (0 < median < math.inf and 0 <= spread < math.inf and 1 <= calls < math.inf):
+    if not (0 < median < math.inf and 0 <= spread + median < math.inf and 1 <= calls < math.inf):
         raise ValueError(f"{name} has no usable time")
-    drift, times = _amount(details.get("drift")), stats.get("data")
-    if drift is None and isinstance(times, list) and times and all(map(_amount, times)):
-        drift = drift_of(times)
+    if not {"candidate", "case", "copy_gb_per_s"} <= details.keys():
+        details = {}  # A user's own `extra_info` can mean something else by the same names.
+    drift = _amount(details.get("drift"))
     return Run(
         median,
         calls,
-        # Without the order of the calls, all their spread may be drift.
-        spread / median / (2 * QUARTILE) if drift is None else drift,
+        # Where it was not measured, all the spread of the calls may be drift.
+        max(0, spread) / median / (2 * QUARTILE) if drift is None else drift,
         mean=_amount(stats.get("mean")),
         deviation=_amount(stats.get("stddev")),
         copy_speed=_amount(details.get("copy_gb_per_s")),
@@ -71,7 +72,8 @@ def _run(name: str, stats: dict[str, Any], details: dict[str, Any]) -> Run:
 
 def _amount(value: Any) -> float | None:
     """For the figures that a file can do without."""
-    return float(value) if isinstance(value, float | int) and 0 <= value < math.inf else None
+    is_usable = type(value) in (float, int) and 0 <= value <= sys.float_info.max
+    return float(value) if is_usable else None
 
 
 def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, Any]], list[str]]:
@@ -103,8 +105,8 @@ def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, 
         else:
             row |= {"verdict": "new", "message": "BASE has no time for it"}
         rows.append(row)
-    is_undecided = any(row["verdict"] == "undecided" for row in rows)
-    return rows, _on_files(base, head, comparison, is_undecided) + remarks
+    verdicts = {row["verdict"] for row in rows}
+    return rows, [*_on_files(base, head, comparison, verdicts), *remarks]
 
 
 def _on_case(
@@ -124,20 +126,20 @@ def _on_case(
         )
 
 
-def _on_files(base: Saved, head: Saved, comparison: Comparison, is_undecided: bool) -> list[str]:
-    notes = []
+def _on_files(
+    base: Saved, head: Saved, comparison: Comparison, verdicts: set[str]
+) -> Iterator[str]:
     if base.hardware != head.hardware:
-        notes.append(f"Warning: the hardware differs. BASE: {base.hardware}. HEAD: {head.hardware}")
-    if change := comparison.usual_copy_change:
-        notes.append(
-            "The two runs were not interleaved. A plain copy's speed differs between them by "
-            f"{math.expm1(min(change, 100)):.1%} in the median case; the intervals allow for that"
+        yield f"Warning: the hardware differs. BASE: {base.hardware}. HEAD: {head.hardware}"
+    if (change := comparison.usual_copy_change) is None:
+        yield (
+            f"{'Warning: the' if 'regression' in verdicts else 'The'} two runs were not "
+            "interleaved, so a change in the machine's speed shows as a change in the code"
         )
-    else:
-        notes.append(
-            "The two runs were not interleaved, so a machine whose speed changed between them "
-            "shows as a change in the code"
-        )
-    if is_undecided:
-        notes.append("To settle what is undecided, give the gate the two candidates instead")
-    return notes
+        return
+    yield (
+        "The two runs were not interleaved. A plain copy's speed differs between them by "
+        f"{math.expm1(min(change, 100)):.1%} in the median case"
+    )
+    if "undecided" in verdicts:
+        yield "To settle what is undecided, give the gate the two candidates instead"

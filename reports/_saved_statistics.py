@@ -20,7 +20,8 @@ from normcheck.reports._gate_statistics import (
 
 QUARTILE = 0.6745  # Of the normal distribution, in standard deviations.
 
-_PARTS = 8
+_PARTS, _LEAST_IN_PART = 8, 3
+_LEAST_ERROR = 0.005  # A coarse clock can give every call the same time.
 _STEADY = 1 / 4  # Of the copy's drift. With 1/2, a kernel that was steady by luck failed.
 _MOST_SECONDS_A_FAULT = 5e-6  # In a virtual machine it took 1 to 4 µs.
 
@@ -40,11 +41,11 @@ class Run:
     """In a call."""
 
 
-def drift_of(times: Sequence[float]) -> float:
-    """The standard deviation of the log medians of a run's consecutive parts."""
-    if len(times) < 2:
-        return 0
-    medians = [np.median(part) for part in np.array_split(times, min(_PARTS, len(times)))]
+def drift_of(times: Sequence[float]) -> float | None:
+    """The standard deviation of the log medians of a run's parts; None if it is too short."""
+    if len(times) < _PARTS * _LEAST_IN_PART:
+        return None
+    medians = [np.median(part) for part in np.array_split(times, _PARTS)]
     return float(np.log(medians).std(ddof=1))
 
 
@@ -54,8 +55,9 @@ class Comparison:
     def __init__(self, pairs: Sequence[tuple[Run, Run]], threshold: float) -> None:
         self._cases, self._threshold = len(pairs), threshold
         changes = [change for pair in pairs if (change := _copy_change(*pair)) is not None]
-        self.usual_copy_change = statistics.median(changes) if changes else 0.0
+        self.usual_copy_change = statistics.median(changes) if changes else None
         """The size of a log ratio. No kernel has a part in it."""
+        self._usual_drift = statistics.median(_drift(*pair) for pair in pairs)
 
     def of_medians(self, base: Run, head: Run) -> Interval:
         log_ratio, error = math.log(head.median) - math.log(base.median), self._error(base, head)
@@ -82,12 +84,14 @@ class Comparison:
         )
 
     def _error(self, base: Run, head: Run) -> float:
-        # All three show the same noise, and each can be small by luck.
-        drift = math.hypot(base.drift, head.drift)
+        """Each sign of noise can be small by luck, so the largest counts."""
+        drift = max(_drift(base, head), _LEAST_ERROR)
+        if self.usual_copy_change is None:  # Only the other benchmarks can speak for the machine.
+            return max(drift, self._usual_drift)
         change = max(_copy_change(base, head) or 0, self.usual_copy_change / QUARTILE)
         # A kernel that held steady while the copy drifted depends that much less on the machine.
         steady = _STEADY * math.hypot(base.copy_drift or 0, head.copy_drift or 0)
-        return max(drift, change * drift / steady if drift < steady else change)
+        return max(drift, change * min(1, _drift(base, head) / steady) if steady else change)
 
     def _interval(
         self, base: Run, head: Run, log_ratio: float, error: float, alarms: float
@@ -97,6 +101,10 @@ class Comparison:
         of_base, of_head = _sure_share(base, head), _sure_share(head, base)
         high = found.high / of_base if of_base else math.inf
         return replace(found, low=found.low * of_head, high=high)
+
+
+def _drift(base: Run, head: Run) -> float:
+    return math.hypot(base.drift, head.drift)
 
 
 def _copy_change(base: Run, head: Run) -> float | None:

@@ -24,7 +24,7 @@ class Timing:
     verdict: Verdict
     times: list[float]
     row: dict[str, Any]
-    noise: dict[str, float]
+    noise: dict[str, float | None]
     """Saved with the row by pytest-benchmark, for the gate to compare such files."""
 
     @property
@@ -58,8 +58,8 @@ def measure(
         contestant.prepare(workload)
     names = list(filter(earns_a_time, contestants))
     times: dict[str, list[float]] = {}
-    noise: dict[str, dict[str, float]] = {name: {} for name in contestants}
-    copy_speed = copy_drift = np.nan
+    noise: dict[str, dict[str, float | None]] = {name: {} for name in contestants}
+    copy_speed, copy_drift = np.nan, None
     if names:
         copier.ask("prepare_copy", size=workload.input_bytes)
         copier.can_run = True

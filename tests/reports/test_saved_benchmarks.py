@@ -66,12 +66,19 @@ def run(median=1e-3, stats=None, **extra_info):
     return {"stats": usual | (stats or {}), "extra_info": extra_info}
 
 
+def ours(median=1e-3, stats=None, **extra_info):
+    """As `normcheck bench` saves it."""
+    return run(median, stats, **{"candidate": "mine.py", "copy_gb_per_s": 50} | extra_info)
+
+
 @pytest.fixture
 def compared(tmp_path):
     """The verdicts and notes for two lists of runs."""
 
     def read(runs):
         benchmarks = [each | {"fullname": f"case{i}"} for i, each in enumerate(runs)]
+        for each in benchmarks:
+            each["extra_info"] = each["extra_info"] | {"case": each["fullname"]}
         (tmp_path / "saved.json").write_text(json.dumps({"benchmarks": benchmarks}))
         return Saved.read(tmp_path / "saved.json")
 
@@ -82,29 +89,55 @@ def compared(tmp_path):
     return verdicts
 
 
-@pytest.mark.parametrize("ratio", [0.9, 1.2])
+@pytest.mark.parametrize("ratio", [0.95, 1.2])
+@pytest.mark.parametrize("noisy", [0, 1], ids=["base", "head"])
 @pytest.mark.parametrize("noise", [{"stats": {"iqr": 2e-4}}, {"drift": 0.1}], ids=["iqr", "drift"])
-def test_many_calls_do_not_make_a_noisy_run_like_the_next(compared, ratio, noise):
-    verdicts, notes = compared([run(**noise)], [run(ratio * 1e-3, **noise)])
+def test_many_calls_do_not_make_a_noisy_run_like_the_next(compared, ratio, noisy, noise):
+    sides = [[ours(m * 1e-3, **noise if i == noisy else {})] for i, m in enumerate([1, ratio])]
+    verdicts, notes = compared(*sides)
     assert verdicts == ["undecided"]
     assert "give the gate the two candidates" in notes
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1, "fine"), (1.1, "regression")])
-@pytest.mark.parametrize("source", ["data", "drift"])
-def test_calls_that_scatter_but_do_not_drift_are_decided(compared, source, ratio, verdict):
+def test_calls_that_scatter_but_do_not_drift_are_decided(compared, ratio, verdict):
     def scattered(median, seed):
         times = median * np.random.default_rng(seed).lognormal(0, 0.15, 5000)
-        if source == "drift":
-            return run(median, {"iqr": median / 5}, drift=drift_of(times))
-        return run(median, {"iqr": median / 5, "data": times.tolist()})
+        return ours(median, {"iqr": median / 5}, drift=drift_of(times))
 
     assert compared([scattered(1e-3, 0)], [scattered(ratio * 1e-3, 1)])[0] == [verdict]
 
 
-def test_drift_is_seen_in_the_order_of_the_saved_calls(compared):
-    base = run(stats={"data": [1e-3] * 4000 + [1.5e-3] * 1000})
-    assert compared([base], [run(1.2e-3)])[0] == ["undecided"]
+def test_drift_is_a_lasting_change_and_not_one_slow_call():
+    assert drift_of([1] * 12 + [np.e] * 12) == pytest.approx((2 / 7) ** 0.5)
+    assert drift_of([50] + [1] * 23) == 0
+    assert drift_of([50] + [1] * 22) is None
+
+
+@pytest.mark.parametrize(
+    ("rounds", "verdict"), [(1, "undecided"), (2, "undecided"), (5, "regression")]
+)
+def test_very_few_calls_decide_nothing(compared, rounds, verdict):
+    stats = {"rounds": rounds}
+    assert compared([run(1e-3, stats)], [run(1.1e-3, stats)])[0] == [verdict]
+
+
+def test_calls_that_all_took_the_same_time_still_leave_an_interval(compared):
+    assert compared([run(1e-3, {"iqr": 0})], [run(1.051e-3, {"iqr": 0})])[0] == ["undecided"]
+
+
+@pytest.mark.parametrize(("others", "verdict"), [(1e-5, "regression"), (3e-4, "undecided")])
+def test_without_a_copy_the_other_benchmarks_show_the_noise(compared, others, verdict):
+    rest = [run(stats={"iqr": others})] * 2
+    verdicts, notes = compared([run(), *rest], [run(1.3e-3), *rest])
+    assert verdicts[0] == verdict
+    assert ("Warning: the two runs were not interleaved" in notes) == (verdict == "regression")
+    assert "candidates" not in notes
+
+
+@pytest.mark.parametrize("own", [{"drift": 0.5}, {"page_faults": 1e6}])
+def test_a_users_own_extra_info_is_not_taken_for_ours(compared, own):
+    assert compared([run(page_faults=0)], [run(3e-3, **own)])[0] == ["regression"]
 
 
 @pytest.mark.parametrize(
@@ -112,19 +145,19 @@ def test_drift_is_seen_in_the_order_of_the_saved_calls(compared):
     [
         ([50, 50, 50], ["regression", "fine", "fine"]),
         ([40, 50, 50], ["undecided", "fine", "fine"]),
-        ([50, 40, 60], ["undecided"] * 3),
+        ([50, 46.5, 53.5], ["undecided"] * 3),
     ],
     ids=["steady", "in-that-case", "in-the-others"],
 )
 def test_a_machine_whose_copies_changed_speed_is_not_blamed_on_the_code(compared, copies, expected):
-    head = [run(m, copy_gb_per_s=c) for m, c in zip([1.25e-3, 1e-3, 1e-3], copies, strict=True)]
-    assert compared([run(copy_gb_per_s=50)] * 3, head)[0] == expected
+    head = [ours(m, copy_gb_per_s=c) for m, c in zip([1.25e-3, 1e-3, 1e-3], copies, strict=True)]
+    assert compared([ours(copy_gb_per_s=50)] * 3, head)[0] == expected
 
 
-@pytest.mark.parametrize(("drift", "verdict"), [(0.001, "regression"), (0.03, "undecided")])
+@pytest.mark.parametrize(("drift", "verdict"), [(0.001, "regression"), (0.015, "undecided")])
 def test_a_kernel_that_held_steady_while_the_copy_drifted_is_decided(compared, drift, verdict):
-    base = run(drift=drift, copy_drift=0.1, copy_gb_per_s=50)
-    head = run(1.25e-3, drift=drift, copy_drift=0.1, copy_gb_per_s=40)
+    base = ours(drift=drift, copy_drift=0.1, copy_gb_per_s=50)
+    head = ours(1.25e-3, drift=drift, copy_drift=0.1, copy_gb_per_s=40)
     verdicts, notes = compared([base], [head])
     assert verdicts == [verdict]
     assert "differs between them by 25.0%" in notes
@@ -141,13 +174,13 @@ def test_a_kernel_that_held_steady_while_the_copy_drifted_is_decided(compared, d
     ],
 )
 def test_a_difference_that_page_faults_can_explain_is_undecided(compared, base, head, verdict):
-    verdicts, notes = compared(*([run(m, page_faults=faults)] for m, faults in (base, head)))
+    verdicts, notes = compared(*([ours(m, page_faults=faults)] for m, faults in (base, head)))
     assert verdicts == [verdict]
     assert ("undecided because of page faults" in notes) == (verdict == "undecided")
 
 
 def test_a_mean_that_moved_with_the_machine_gets_no_warning(compared):
-    base, head = (run(m, {"mean": m, "stddev": m / 5}, drift=0.1) for m in (1e-3, 1.2e-3))
+    base, head = (ours(m, {"mean": m, "stddev": m / 5}, drift=0.1) for m in (1e-3, 1.2e-3))
     assert "Warning" not in compared([base], [head])[1]
 
 
@@ -156,19 +189,21 @@ def test_identical_code_rarely_fails_however_noisy_the_machine(compared, cases):
     rng = np.random.default_rng(0)
 
     def runs():
-        return [run(1e-3 * rng.lognormal(0, 0.3), drift=0.3) for _ in range(cases)]
+        return [ours(1e-3 * rng.lognormal(0, 0.3), drift=0.3) for _ in range(cases)]
 
     assert sum("regression" in compared(runs(), runs())[0] for _ in range(300)) <= 5
 
 
-@pytest.mark.parametrize("odd", [None, "x", -1, float("nan"), float("inf"), [0], [], {}])
+@pytest.mark.parametrize(
+    "odd", [None, "x", -1, float("nan"), float("inf"), 10**400, True, [0]], ids=range(8)
+)
 def test_figures_that_are_unusable_count_as_absent(compared, odd):
     extras = dict.fromkeys(("drift", "copy_drift", "copy_gb_per_s", "page_faults"), odd)
-    head = run(1.1e-3, {"data": odd}, **extras)
-    assert compared([run(copy_gb_per_s=50, page_faults=0)], [head])[0] == ["regression"]
+    head = ours(1.1e-3, **extras)
+    assert compared([ours(copy_gb_per_s=50, page_faults=0)], [head])[0] == ["regression"]
 
 
-@pytest.mark.parametrize("stats", [{"iqr": -1e-4}, {"rounds": float("inf")}, {"median": 10**400}])
+@pytest.mark.parametrize("stats", [{"iqr": -1}, {"rounds": float("inf")}, {"median": 10**400}])
 def test_statistics_that_no_run_can_have_are_refused(cli, stats):
     Path("odd.json").write_text(json.dumps({"benchmarks": [run(stats=stats) | {"fullname": "a"}]}))
     result = cli("gate", "odd.json", "odd.json")
@@ -181,16 +216,14 @@ def test_bench_saves_what_the_gate_needs_to_judge_the_noise(cli):
         import mmap
         def layer_norm(*arguments):
             with mmap.mmap(-1, 100 * mmap.PAGESIZE) as fresh:
-                fresh[: {pages} * mmap.PAGESIZE : mmap.PAGESIZE] = bytes({pages})
+                fresh[:: mmap.PAGESIZE] = bytes(100)
             return right(*arguments)
     """
-    for name, pages in (("base", 0), ("head", 100)):
-        side = candidate(source.format(pages=pages), f"{name}.py")
-        cli("bench", side, "--shape=8x16", "--benchmark-max-time=0.1", f"--benchmark-save={name}")
-    (base,), (head,) = (
-        Saved.read(path).runs.values() for path in sorted(Path(".benchmarks").glob("*/*.json"))
-    )
-    assert head.page_faults - base.page_faults == pytest.approx(100, abs=5)
-    assert min(head.copy_speed, head.copy_drift, head.drift) > 0
-    extra_info = json.loads(next(Path(".benchmarks").glob("*/*_head.json")).read_text())
-    assert head.drift == extra_info["benchmarks"][0]["extra_info"]["drift"]
+    flags = ("--benchmark-max-time=0.02", "--benchmark-min-rounds=24", "--benchmark-json=a.json")
+    assert cli("bench", candidate(source), "--shape=8x16", *flags).code == 0
+    (found,) = Saved.read(Path("a.json")).runs.values()
+    (benchmark,) = json.loads(Path("a.json").read_text())["benchmarks"]
+    assert found.page_faults == pytest.approx(100, abs=5)
+    assert found.drift == pytest.approx(drift_of(benchmark["stats"]["data"]))
+    assert found.copy_speed == benchmark["extra_info"]["copy_gb_per_s"]
+    assert found.copy_drift not in (None, found.drift)
