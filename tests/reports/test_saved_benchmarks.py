@@ -154,7 +154,7 @@ def test_a_machine_whose_copies_changed_speed_is_not_blamed_on_the_code(compared
     assert compared([ours(copy_gb_per_s=50)] * 3, head)[0] == expected
 
 
-@pytest.mark.parametrize(("drift", "verdict"), [(0.001, "regression"), (0.015, "undecided")])
+@pytest.mark.parametrize(("drift", "verdict"), [(0.001, "regression"), (0.01, "undecided")])
 def test_a_kernel_that_held_steady_while_the_copy_drifted_is_decided(compared, drift, verdict):
     base = ours(drift=drift, copy_drift=0.1, copy_gb_per_s=50)
     head = ours(1.25e-3, drift=drift, copy_drift=0.1, copy_gb_per_s=40)
