@@ -1,23 +1,31 @@
 """Calls the CPU norm kernels on eager tensors without an op, whose dispatch rules small inputs.
 
 It gives the op's bits, and declines wherever someone could tell the difference: under an op
-callback, on another device, or when more than one plain tape is watching.
+callback, on another device, or when more than one plain tape is watching. Variables are read
+without an op too.
 """
 
 import ctypes
 import functools
+import sys
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python import _pywrap_tfe as runtime
 from tensorflow.python.eager import context
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
+from tensorflow.python.ops import resource_variable_ops
 
 _EagerTensor = tf.__internal__.EagerTensor
 _SCOPES = ("", "/job:localhost/replica:0/task:0/device:CPU:0")
 _NOBODY_WATCHES, _ONE_WATCHES = 0, 1
 
 Gradients = list[tf.Tensor | None]
+
+
+def _passed_on(derivative: Any) -> Gradients:
+    return [derivative]
 
 
 class DirectNorms:
@@ -29,11 +37,38 @@ class DirectNorms:
         if not bind(ctypes.pythonapi._handle, ctypes.PyDLL(runtime.__file__)._handle):
             raise AttributeError("Python or TensorFlow's bindings lack a native function")
         make.restype = ctypes.py_object
-        self._forward, self._backward = make()  # They do not check the types of their arguments.
+        # They do not check the types of their arguments.
+        self._forward, self._backward, self._read = make()
         self._watchers = runtime.TFE_Py_TapeSetPossibleGradientTypes
         self._is_on_tape = runtime.TFE_Py_TapeSetShouldRecordBackprop
         self._record = runtime.TFE_Py_TapeSetRecordOperation
+        self._tell_tapes = runtime.TFE_Py_TapeVariableAccessed
+        self._tell_custom_gradients = runtime.TFE_Py_VariableWatcherVariableAccessed
+        # No subclass, which may read in a way of its own.
+        self._variable_types = (
+            resource_variable_ops.ResourceVariable,
+            resource_variable_ops.UninitializedVariable,  # From a saved model.
+            polymorphic_function.UnliftedInitializerVariable,  # Made in a tf.function.
+        )
         self._grad_ops = {True: ops.normcheck_layer_norm_grad, False: ops.normcheck_rms_norm_grad}
+
+    def value(self, given: Any) -> Any:
+        """A variable's value, read without an op. If declined, what an op takes in its place."""
+        eager_context = self._context_for([])
+        if not eager_context:
+            return given
+        if type(given) is getattr(sys.modules.get("keras"), "Variable", None):
+            given = given.value  # It heeds Keras' stateless and autocast scopes.
+        if type(given) not in self._variable_types:
+            return given
+        handle = given._handle
+        if type(handle) is not _EagerTensor or (value := self._read(eager_context, handle)) is None:
+            return given
+        if given._trainable:
+            self._tell_tapes(given)
+            self._tell_custom_gradients(given)
+        self._record("ReadVariableOp", [value], [handle], _passed_on, _passed_on)
+        return value
 
     def norm(self, centre: bool, x: Any, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor | None:
         """Over the last axis; None if declined."""

@@ -9,7 +9,8 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from normcheck.impl import _arguments, _library, _plain_norms
 
-_EAGER_TYPES = (tf.__internal__.EagerTensor, ResourceVariable)
+_EagerTensor = tf.__internal__.EagerTensor
+_EAGER_TYPES = (_EagerTensor, ResourceVariable)
 _REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.NotFoundError)
 
 
@@ -52,9 +53,15 @@ def _plain_call(
         return None
     if not tf.executing_eagerly() or not (ops := _library.native_ops(x)):
         return None
-    direct = _library.direct_norms()
-    if direct and (y := direct.norm(centre, x, gamma, beta, epsilon)) is not None:
-        return y
+    if direct := _library.direct_norms():
+        if type(x) is not _EagerTensor:
+            x = direct.value(x)
+        if gamma is not None and type(gamma) is not _EagerTensor:
+            gamma = direct.value(gamma)
+        if beta is not None and type(beta) is not _EagerTensor:
+            beta = direct.value(beta)
+        if (y := direct.norm(centre, x, gamma, beta, epsilon)) is not None:
+            return y
     dtype, parameters = x.dtype, (gamma, beta) if centre else (gamma,)
     for parameter in parameters:
         if type(parameter) not in _EAGER_TYPES:

@@ -15,43 +15,10 @@ from normcheck import impl
 from normcheck.impl import _direct, _library
 from normcheck.impl._build import Build
 from normcheck.reference._dtypes import FLOATS
+from tests.impl.support import step, tensors
 from tests.support import noise, python
 
-
-@pytest.fixture(autouse=True)
-def direct():
-    impl.load()
-    return _library.direct_norms()
-
-
-@pytest.fixture
-def on_both_routes(monkeypatch):
-    """Asserts that a function's tensors have the same bits with and without the direct call."""
-
-    def compare(function):
-        got = tf.nest.flatten(function())
-        with monkeypatch.context() as patch:
-            patch.setattr(_library, "_direct", None)
-            wanted = tf.nest.flatten(function())
-        for a, b in zip(got, wanted, strict=True):
-            assert (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device)
-            assert a.numpy().tobytes() == b.numpy().tobytes()
-
-    return compare
-
-
-def tensors(shape=(3, 8), dtype="float32", param_dtype="float32"):
-    """dy, x, gamma and beta."""
-    parameters = noise(2, shape[-1], dtype=FLOATS[param_dtype], seed=1)
-    return [tf.constant(a) for a in (*noise(2, *shape, dtype=FLOATS[dtype]), *parameters)]
-
-
-def step(function, dy, *arguments):
-    present = [a for a in arguments if a is not None]
-    with tf.GradientTape() as tape:
-        tape.watch(present)
-        y = function(*arguments)
-    return y, tape.gradient(y, present, dy)
+pytestmark = pytest.mark.usefixtures("direct")
 
 
 def test_a_plain_training_step_runs_no_op(direct, monkeypatch):

@@ -7,7 +7,10 @@
 
 #include "tensorflow/c/eager/immediate_execution_context.h"
 #include "tensorflow/c/tf_tensor_internal.h"
+#include "tensorflow/core/common_runtime/eager/eager_executor.h"
 #include "tensorflow/core/framework/device.h"
+#include "tensorflow/core/framework/resource_handle.h"
+#include "tensorflow/core/framework/resource_var.h"
 #include "tf/arguments.h"
 #include "tf/output_pool.h"
 #include "tf/thread_pool.h"
@@ -25,13 +28,10 @@ class DirectCall {
   // `handles` are in the order of the op's inputs, and null for an absent parameter.
   bool Accepts(Context* context, const NormInputs& inputs, std::array<Handle*, 3> handles,
                double epsilon) {
-    // With a second device, placement has a choice to make. A profile should show the op.
-    const auto devices = context->ListLocalTfDevices();
-    if (devices.size() != 1 || tsl::profiler::TraceMe::Active()) return false;
-    context_ = context;
-    device_ = devices[0];
+    if (!Enter(context)) return false;
     for (size_t k = 0; k < handles.size(); ++k) {
-      if (handles[k] && !Read(handles[k], &tensors_[k])) return false;
+      if (!handles[k]) continue;
+      if (!IsFloat(handles[k]->DataType()) || !Read(handles[k], &tensors_[k])) return false;
     }
     attributes_.dtype = attributes_.param_dtype = tensors_[inputs.x].dtype();
     attributes_.axes = 1;
@@ -79,10 +79,39 @@ class DirectCall {
     return {HandleOf(dx), HandleOf(dgamma), norm_.centre ? HandleOf(dbeta) : nullptr};
   }
 
+  // What ReadVariableOp gives for a variable's handle, or null to decline. It shares the variable's
+  // memory, and TensorFlow copies shared memory before it writes.
+  Handle* ValueOf(Context* context, Handle* variable) {
+    // An asynchronous executor may still hold a write in its queue.
+    if (!Enter(context) || context->Executor().Async()) return nullptr;
+    tf::Tensor handle;
+    if (variable->DataType() != tf::DT_RESOURCE || !Read(variable, &handle)) return nullptr;
+    if (handle.dims() != 0) return nullptr;
+    const auto& resource = handle.scalar<tf::ResourceHandle>()();
+    const auto found = resource.GetResource<tf::Var>();
+    if (!found.ok() || !*found) return nullptr;  // Null if the handle only names it.
+    tf::Var& held = **found;
+    tf::tf_shared_lock lock(*held.mu());
+    // After a sparse access, writes no longer look for others who share the memory.
+    if (held.copy_on_read_mode || !held.is_initialized) return nullptr;
+    return IsFloat(held.tensor()->dtype()) ? HandleOf(*held.tensor()) : nullptr;
+  }
+
  private:
+  static bool IsFloat(tf::DataType dtype) {
+    return dtype == tf::DT_DOUBLE || ComputeType(dtype) == tf::DT_FLOAT;
+  }
+
+  bool Enter(Context* context) {
+    // With a second device, placement has a choice to make. A profile should show the op.
+    const auto devices = context->ListLocalTfDevices();
+    if (devices.size() != 1 || tsl::profiler::TraceMe::Active()) return false;
+    context_ = context;
+    device_ = devices[0];
+    return true;
+  }
+
   bool Read(Handle* handle, tf::Tensor* tensor) const {
-    const tf::DataType dtype = handle->DataType();
-    if (dtype != tf::DT_DOUBLE && ComputeType(dtype) != tf::DT_FLOAT) return false;
     absl::Status status;
     const char* const place = handle->BackingDeviceName(&status);
     if (!status.ok() || device_->name() != place) return false;

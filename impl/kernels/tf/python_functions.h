@@ -1,4 +1,4 @@
-// The direct call as two built-in functions of Python, since ctypes costs more than the kernel of
+// The direct call as built-in functions of Python, since ctypes costs more than the kernel of
 // a small input. Python's stable ABI is looked up at run time: the build then needs no Python
 // headers, and the library still loads into a program that has no Python.
 #pragma once
@@ -28,11 +28,12 @@ class PythonFunctions {
            Find(bindings, "_Z21EagerTensorFromHandleP16TFE_TensorHandleb", tensor_of_);
   }
 
-  // The tuple (forward, backward), once Bind has succeeded.
+  // The tuple (forward, backward, read), once Bind has succeeded.
   static Object* Make() {
     static Definition forward{"forward", Call<false>}, backward{"backward", Call<true>};
-    return build_("NN", function_of_(&forward, nullptr, nullptr),
-                  function_of_(&backward, nullptr, nullptr));
+    static Definition read{"read", Read};
+    const auto function = [](Definition* of) { return function_of_(of, nullptr, nullptr); };
+    return build_("NNN", function(&forward), function(&backward), function(&read));
   }
 
  private:
@@ -52,7 +53,7 @@ class PythonFunctions {
   // or None, and a float.
   template <bool kBackward>
   static Object* Call(Object*, Object* const* arguments, ssize_t) {
-    void* const context = capsule_pointer_(arguments[0], capsule_name_(arguments[0]));
+    auto* const context = ContextOf(arguments[0]);
     if (!context) return nullptr;  // With Python's own error.
     const bool centre = is_true_(arguments[1]);
     std::array<Handle*, 3> given{}, found{};
@@ -64,8 +65,7 @@ class PythonFunctions {
         kBackward ? (centre ? kLayerNormGrad : kRmsNormGrad) : (centre ? kLayerNorm : kRmsNorm);
 
     void* const thread = release_gil_();
-    if (DirectCall call;
-        call.Accepts(static_cast<DirectCall::Context*>(context), inputs, given, epsilon)) {
+    if (DirectCall call; call.Accepts(context, inputs, given, epsilon)) {
       found = kBackward ? call.Backward() : call.Forward();
     }
     // Not in a destructor: when Python is exiting, it unwinds a daemon thread from here.
@@ -76,6 +76,22 @@ class PythonFunctions {
     if (!kBackward) return tensor(0);
     return centre ? build_("[NNN]", tensor(0), tensor(1), tensor(2))
                   : build_("[NN]", tensor(0), tensor(1));
+  }
+
+  // read(context, handle) gives a variable's value, or None to decline. `handle` is eager.
+  static Object* Read(Object*, Object* const* arguments, ssize_t) {
+    auto* const context = ContextOf(arguments[0]);
+    if (!context) return nullptr;
+    Handle* const variable = handle_of_(arguments[1]);
+    // A writer who holds the variable's lock may need the GIL to free the old value.
+    void* const thread = release_gil_();
+    Handle* const value = DirectCall().ValueOf(context, variable);
+    take_gil_(thread);
+    return value ? tensor_of_(value, false) : build_("");
+  }
+
+  static DirectCall::Context* ContextOf(Object* capsule) {
+    return static_cast<DirectCall::Context*>(capsule_pointer_(capsule, capsule_name_(capsule)));
   }
 
   template <class Pointer>
