@@ -42,8 +42,7 @@ class DirectNorms:
         self._watchers = runtime.TFE_Py_TapeSetPossibleGradientTypes
         self._is_on_tape = runtime.TFE_Py_TapeSetShouldRecordBackprop
         self._record = runtime.TFE_Py_TapeSetRecordOperation
-        self._tell_tapes = runtime.TFE_Py_TapeVariableAccessed
-        self._tell_custom_gradients = runtime.TFE_Py_VariableWatcherVariableAccessed
+        self._announce = resource_variable_ops.variable_accessed
         # No subclass, which may read in a way of its own.
         self._variable_types = (
             resource_variable_ops.ResourceVariable,
@@ -53,20 +52,20 @@ class DirectNorms:
         self._grad_ops = {True: ops.normcheck_layer_norm_grad, False: ops.normcheck_rms_norm_grad}
 
     def value(self, given: Any) -> Any:
-        """A variable's value, read without an op. If declined, what an op takes in its place."""
-        eager_context = self._context_for([])
+        """A variable's value, read without an op; `given` itself if declined."""
+        eager_context, variable = self._context_for([]), given
         if not eager_context:
             return given
         if type(given) is getattr(sys.modules.get("keras"), "Variable", None):
-            given = given.value  # It heeds Keras' stateless and autocast scopes.
-        if type(given) not in self._variable_types:
+            variable = given.value  # It may be a tensor in Keras' stateless and autocast scopes.
+            if type(variable) is _EagerTensor:
+                return variable
+        if type(variable) not in self._variable_types or variable._cached_value is not None:
             return given
-        handle = given._handle
+        handle = variable._handle
         if type(handle) is not _EagerTensor or (value := self._read(eager_context, handle)) is None:
             return given
-        if given._trainable:
-            self._tell_tapes(given)
-            self._tell_custom_gradients(given)
+        self._announce(variable)
         self._record("ReadVariableOp", [value], [handle], _passed_on, _passed_on)
         return value
 

@@ -138,6 +138,41 @@ def test_a_keras_variable_has_the_value_of_its_stateless_scope():
         np.testing.assert_array_equal(impl.rms_norm(x, weight), impl.rms_norm(x, other))
 
 
+def test_a_cached_value_is_what_tensorflow_reads():
+    _, x, gamma, other = tensors()
+    cached = tf.Variable(gamma, caching_device="CPU:0")
+    cached.assign(other)
+    wanted = impl.layer_norm(x, tf.convert_to_tensor(cached))
+    for given in (cached, keras.Variable(cached)):
+        np.testing.assert_array_equal(impl.layer_norm(x, given), wanted)
+
+
+def test_a_function_lists_a_variable_that_its_init_scope_reads():
+    _, x, gamma, _ = tensors()
+    gamma = keras.Variable(gamma)
+
+    @tf.function
+    def function():
+        with tf.init_scope():
+            return impl.rms_norm(x, gamma)
+
+    assert len(function.get_concrete_function().variables) == 1
+
+
+def test_a_tape_watches_a_mirrored_variable_for_its_component():
+    _, x, gamma, _ = tensors()
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    with strategy.scope():
+        mirrored = tf.Variable(gamma)
+
+    def is_watched():
+        with tf.GradientTape() as tape:
+            impl.layer_norm(x, mirrored.values[0])
+        return [variable is mirrored for variable in tape.watched_variables()]
+
+    assert strategy.run(is_watched) == [True]
+
+
 def test_an_op_callback_sees_the_read():
     _, x, gamma, _ = tensors()
     gamma, seen = keras.Variable(gamma), []
