@@ -60,7 +60,7 @@ class Build:
 
     def _cpu_recipe(self) -> Recipe:
         abi = [flag for flag in tf.sysconfig.get_compile_flags() if "_GLIBCXX_" in flag]
-        kernel_flags = (*_KERNEL_FLAGS, *abi, f"-I{_external('highway')}")
+        kernel_flags = (*_KERNEL_FLAGS, *abi, f"-I{_highway()}")
         # In reverse order xla_ops.cc, much the slowest, starts first.
         ops = sorted(set(KERNELS.glob("tf/*.cc")) - {KERNELS / _GPU_OPS}, reverse=True)
         units = [self._unit(path, _op_flags()) for path in ops]
@@ -92,6 +92,16 @@ class Build:
 def _op_flags() -> tuple[str, ...]:
     includes = (f"-I{_external(name)}" for name in ("highwayhash", "farmhash_archive/src"))
     return (*tf.sysconfig.get_compile_flags(), "-O1", "-w", *includes)
+
+
+def _highway() -> Path:
+    """Its folder is com_google_highway in TensorFlow 2.21, and highway in 2.22."""
+    for header in sorted(_external("").glob("*/hwy/highway.h")):
+        return header.parent.parent
+    raise BuildError(
+        f"TensorFlow {tf.__version__} has no hwy/highway.h in a folder of {_external('')}. "
+        "Install the tensorflow wheel that pip offers."
+    )
 
 
 def _external(name: str) -> Path:

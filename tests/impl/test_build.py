@@ -71,6 +71,17 @@ def test_other_cpu_features_get_another_library(log, monkeypatch):
     assert Build().library() != before
 
 
+@pytest.mark.parametrize("name", ["com_google_highway", "highway"])
+def test_highway_is_found_under_the_name_of_each_release(name, log, tmp_path, monkeypatch):
+    monkeypatch.setattr(_build.tf.sysconfig, "get_include", lambda: str(tmp_path))
+    (tmp_path / "external" / name / "hwy").mkdir(parents=True)
+    with pytest.raises(impl.BuildError, match=r"has no hwy/highway\.h"):
+        Build()
+    (tmp_path / "external" / name / "hwy/highway.h").touch()
+    Build().library()
+    assert any(f"-I{tmp_path}/external/{name} " in line for line in log())
+
+
 def linkers(lines):
     links = [line.split() for line in lines if "-shared" in line]
     return [[word for word in link if word.startswith("-fuse-ld=")] for link in links]
