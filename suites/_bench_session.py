@@ -119,7 +119,8 @@ class BenchSession:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
         return (yield)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    # In quotes, since pytest 8.3 does not export the class.
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.summary:
             terminalreporter.write_line(self.summary)
 

@@ -46,7 +46,8 @@ class Recorder:
             problem = f"pytest ended with code {int(exitstatus)} and {missing} cases left"
         session.exitstatus = self.finish(problem)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    # In quotes, since pytest 8.3 does not export the class.
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.summary:
             terminalreporter.write_line(self.summary)
 
