@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import tensorflow as tf
 
-from normcheck.impl._build import _KERNEL_FLAGS, KERNELS
+from normcheck.impl._build import _KERNEL_FLAGS, KERNELS, _highway
 from normcheck.impl._toolchain import find_compiler
 
 SECOND_TARGET = {
@@ -21,7 +20,6 @@ SECOND_TARGET = {
 def test_no_kernel_strays_or_does_anything_undefined(target, tmp_path, monkeypatch):
     monkeypatch.setenv("NORMCHECK_CXXFLAGS", target)
     compiler = find_compiler()
-    highway = Path(tf.sysconfig.get_include()) / "external/highway"
     command = [
         *compiler.command,
         *compiler.flags,
@@ -29,7 +27,7 @@ def test_no_kernel_strays_or_does_anything_undefined(target, tmp_path, monkeypat
         "-O1",
         "-pthread",
         f"-I{KERNELS}",
-        f"-I{highway}",
+        f"-I{_highway()}",
     ]
     command += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 

@@ -110,9 +110,10 @@ class Forward {
       if constexpr (!kStream) KeepAhead(y, i, ahead, extent);
       const P *g = gamma.At(i, extent), *b = beta.At(i, extent);
       if constexpr (kInPairs && std::is_same_v<Extent, FirstOfPair>) {
-        const auto v = BfloatPair::Load(x + i), gs = BfloatPair::Load(g), bs = BfloatPair::Load(b);
+        const auto v = BfloatPair::Load(x + i, extent);
+        const auto gs = BfloatPair::Load(g, extent), bs = BfloatPair::Load(b, extent);
         const BfloatPair pair{y_of(v.even, gs.even, bs.even), y_of(v.odd, gs.odd, bs.odd)};
-        pair.Store(y + i, kStream);
+        pair.Store(y + i, extent, kStream);
       } else if constexpr (!kInPairs || !std::is_same_v<Extent, SecondOfPair>) {
         Store(y_of(Load(x + i, extent), Load(g, extent), Load(b, extent)), y + i, extent, kStream);
       }

@@ -131,10 +131,11 @@ HWY_INLINE void Store(Vector<Real<T>> v, T* to, Extent extent, bool stream = fal
 }
 
 // Two vectors of bfloat16, as the even and the odd elements. That order needs no shuffles.
+// The extent makes a call depend on its lambda's argument, or clang checks it for every dtype.
 struct BfloatPair {
   Vector<float> even, odd;
 
-  static HWY_INLINE BfloatPair Load(const hwy::bfloat16_t* from) {
+  static HWY_INLINE BfloatPair Load(const hwy::bfloat16_t* from, FirstOfPair) {
     const Tag<float> d;
     const Tag<uint32_t> du;
     const auto bits = hn::BitCast(du, hn::LoadU(Tag<hwy::bfloat16_t>(), from));
@@ -144,7 +145,7 @@ struct BfloatPair {
 
   // Rounds to nearest even. It keeps a NaN only if its low 16 bits are zero, as they are in
   // every NaN that arithmetic makes of bfloat16 values.
-  HWY_INLINE void Store(hwy::bfloat16_t* to, bool stream) const {
+  HWY_INLINE void Store(hwy::bfloat16_t* to, FirstOfPair, bool stream) const {
     const Tag<uint32_t> du;
     const auto rounded = [&](Vector<float> v) NORMCHECK_INLINE_LAMBDA {
       const auto bits = hn::BitCast(du, v);
