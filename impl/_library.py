@@ -98,7 +98,13 @@ def _load_library() -> Any:
     try:
         ops = tf.load_op_library(str(path))
     except tf.errors.OpError as error:
-        raise BuildError(f"TensorFlow cannot load {path}: {error.message}") from None
+        message = f"TensorFlow cannot load {path}: {error.message}"
+        if "version `GLIBCXX_" in message or "version `CXXABI_" in message:
+            message += (
+                "\nThe compiler is newer than the libstdc++ that this Python loads. "
+                "Upgrade that library, or point CXX at an older compiler."
+            )
+        raise BuildError(message) from None
     with contextlib.suppress(AttributeError):  # The ops do the same work, a little later.
         _direct = DirectNorms(path, ops)
     return ops

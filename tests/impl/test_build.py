@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from normcheck import impl
-from normcheck.impl import _build
+from normcheck.impl import _build, _library
 from normcheck.impl._build import Build
 from normcheck.impl._cache import cache_folder
 from tests.support import environment, python
@@ -127,6 +127,17 @@ def test_a_compile_error_and_an_unwritable_cache_are_named(log, tmp_path, monkey
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cxx"))
     with pytest.raises(impl.BuildError, match=r"cannot write the build cache.*XDG_CACHE_HOME"):
         Build().library()
+
+
+def test_a_compiler_that_is_newer_than_the_loaded_runtime_gets_a_way_out(log, monkeypatch):
+    def refuse(path):
+        message = "libstdc++.so.6: version `GLIBCXX_3.4.32' not found"
+        raise _build.tf.errors.NotFoundError(None, None, message)
+
+    monkeypatch.setattr(_build.tf, "load_op_library", refuse)
+    monkeypatch.setattr(_library, "_why_no_gpu_kernels", None)
+    with pytest.raises(impl.BuildError, match=r"(?s)GLIBCXX_3\.4\.32.*point CXX at an older"):
+        _library._load_library()
 
 
 def test_a_damaged_library_is_made_again_and_works_under_xla_when_loaded_late(tmp_path):
