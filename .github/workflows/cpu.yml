@@ -26,14 +26,24 @@ jobs:
           name: reports
           path: reports/out
 
-  oldest:
+  versions:
     runs-on: ubuntu-latest
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", compiler: g++, environments: oldest }
+          # The newest NumPy and SciPy install only on a recent Python.
+          - { python: "3.14", compiler: clang++, environments: "conformance,selftest,tests,models" }
+    env:
+      CXX: ${{ matrix.compiler }}
+      TOXENV: ${{ matrix.environments }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
-      - run: pip install tox && tox -e oldest
+          python-version: ${{ matrix.python }}
+      - run: pip install tox && tox
