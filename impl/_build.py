@@ -96,12 +96,13 @@ def _op_flags() -> tuple[str, ...]:
 
 def _highway() -> Path:
     """Its folder is com_google_highway in TensorFlow 2.21, and highway in 2.22."""
-    for header in sorted(_external("").glob("*/hwy/highway.h")):
-        return header.parent.parent
-    raise BuildError(
-        f"TensorFlow {tf.__version__} has no hwy/highway.h in a folder of {_external('')}. "
-        "Install the tensorflow wheel that pip offers."
-    )
+    header = min(_external("").glob("*/hwy/highway.h"), default=None)
+    if header is None:
+        raise BuildError(
+            f"TensorFlow {tf.__version__} has no hwy/highway.h in a folder of {_external('')}. "
+            "Install the tensorflow wheel that pip offers."
+        )
+    return header.parent.parent
 
 
 def _external(name: str) -> Path:
