@@ -1,6 +1,7 @@
 """Benchmarks. Where a time matters, the kernel sleeps so long that no noise matters."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -75,13 +76,15 @@ def test_together_makes_one_forward_pass_for_each_backward_pass(cli):
 
 
 def test_save_and_compare_work_and_a_comparison_that_matches_nothing_fails(cli):
-    compare = ("--benchmark-compare", "--benchmark-compare-fail=median:0.02")
+    # pytest-benchmark 5.1 reads no percentage over 99, so it gets seconds.
+    limit = "0.005" if version("pytest-benchmark").startswith("5.1.") else "10000%"
+    compare = ("--benchmark-compare", f"--benchmark-compare-fail=median:{limit}")
     assert cli("bench", candidate(), *QUICK, "--benchmark-save=first").code == 0
     assert cli("bench", "./kernel.py", *QUICK, *compare).code == 0
     result = cli("bench", candidate(name="other.py"), *QUICK, *compare)
     assert (result.code, "matches nothing" in result.text) == (1, True)
     candidate("import time\nlayer_norm = lambda *a: time.sleep(0.2) or right(*a)")
-    result = cli("bench", "kernel.py", *QUICK, compare[0], "--benchmark-compare-fail=median:99%")
+    result = cli("bench", "kernel.py", *QUICK, *compare)
     assert (result.code, "Performance has regressed" in result.text) == (1, True)
 
 
