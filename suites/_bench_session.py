@@ -12,6 +12,7 @@ from normcheck.suites._expected_failures import notes_on
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
+from normcheck.suites._saved_runs import SavedRuns
 from normcheck.suites._settings import InputError
 from normcheck.suites._timed_stand_ins import with_stand_ins
 from normcheck.suites._timings import Timing, measure
@@ -40,6 +41,8 @@ class BenchSession:
             raise InputError("benchmarks need the machine to themselves; run them without -n")
         if options.out and (problem := check_writable(options.out)):
             raise InputError(problem)
+        self._saved_runs = SavedRuns(config)
+        config.pluginmanager.register(self._saved_runs)
         shapes = GPU_SHAPES if options.device == "gpu" else None
         self._workloads = list(workloads(config.option.shape, config.option.dtype, shapes))
         gpu = next(iter(_machine.gpus_for(options.device)), None)
@@ -69,10 +72,6 @@ class BenchSession:
         for contestant in (*self._contestants.values(), self._copier):
             contestant.process.stop()
 
-    @property
-    def _benchmarks(self) -> Any:
-        return self._config.pluginmanager.get_plugin("pytest-benchmark")
-
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "timing" in metafunc.fixturenames:
             cases = [
@@ -85,8 +84,6 @@ class BenchSession:
             metafunc.parametrize("timing", cases, ids=ids, indirect=True)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self._config.option.benchmark_compare_fail and not self._benchmarks.compare:
-            pytest.exit("--benchmark-compare-fail needs --benchmark-compare", returncode=2)
         for item in session.items:
             if case := getattr(item, "callspec", None) and item.callspec.params.get("timing"):  # type: ignore[attr-defined]
                 self._selected.setdefault(case[1], []).append(case[0])
@@ -119,6 +116,15 @@ class BenchSession:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
         return (yield)
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_around_saving(self) -> Generator[None]:
+        try:
+            return (yield)
+        except OSError as error:  # pytest-benchmark saves before the report is written.
+            if self._options.out and not self.summary:
+                self._save(f"it could not be saved: {error}", [], [])
+            raise
+
     # In quotes, since pytest 8.3 does not export the class.
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.summary:
@@ -135,7 +141,8 @@ class BenchSession:
             if workload.op not in description.routes
         }
         notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
-        return self._save(problem, self._comparison_failures(), notes)
+        notes += self._saved_runs.notes()
+        return self._save(problem, self._saved_runs.failures(), notes)
 
     def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:
         from normcheck.reports import _benchmarks, _folder  # pandas is slow to import.
@@ -153,18 +160,3 @@ class BenchSession:
         )
         self.summary = _folder.publish(record, options.out)
         return record.exit_code
-
-    def _comparison_failures(self) -> list[str]:
-        session = self._benchmarks
-        saved = {name for run in session.compared_mapping.values() for name in run}
-        failures = [
-            f"Performance has regressed: {name}: {why}"
-            for name, why in session.performance_regressions
-        ]
-        if session.compare and not any(each.fullname in saved for each in session.benchmarks):
-            failures.append(
-                "The comparison matches nothing: no saved benchmark has the name of one in this run"
-            )
-        # They are in the verdict now. Left in place, they would end pytest with a traceback.
-        session.performance_regressions, session.compare_fail = [], None
-        return failures

@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 QUICK = ("--shape=8x16", "--budget=0.1", "--threshold=900")
 """The flags of a gate whose verdict no noise can change."""
 
+QUICK_BENCH = ("--shape", "8x16", "--benchmark-max-time=0.02", "--benchmark-min-rounds=2")
+
 SOUND = """
 import numpy as np
 

@@ -1,19 +1,16 @@
 """Benchmarks. Where a time matters, the kernel sleeps so long that no noise matters."""
 
 import json
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from normcheck.suites._host.clocks import GpuClock
-from tests.support import candidate
-
-QUICK = ("--shape", "8x16", "--benchmark-max-time=0.02", "--benchmark-min-rounds=2")
+from tests.support import QUICK_BENCH, candidate
 
 
 def test_a_row_carries_its_figures_hardware_and_versions(cli):
-    result = cli("bench", "sound:two-pass", "numpy", *QUICK, "--benchmark-json=saved.json")
+    result = cli("bench", "sound:two-pass", "numpy", *QUICK_BENCH, "--benchmark-json=saved.json")
     assert result.code == 0
     table = result.table("bench.csv").set_index(["candidate", "case"])
     assert len(table.loc["sound:two-pass"]) == 6
@@ -43,14 +40,14 @@ def test_a_row_carries_its_figures_hardware_and_versions(cli):
     ids=["wrong", "cached", "wears-out"],
 )
 def test_a_wrong_kernel_gets_no_time_unless_that_is_expected(cli, source, words):
-    result = cli("bench", candidate(source), *QUICK)
+    result = cli("bench", candidate(source), *QUICK_BENCH)
     assert result.code == 1
     assert words in result.text
     assert result.table("bench.csv")[["status", "median_seconds"]].to_numpy().tolist() == [
         ["wrong", ""]
     ]
     Path("known").write_text("layer_norm/*")
-    assert cli("bench", "kernel.py", *QUICK, "--expect-failures=known").code == 0
+    assert cli("bench", "kernel.py", *QUICK_BENCH, "--expect-failures=known").code == 0
     ((status, seconds),) = result.table("bench.csv")[["status", "median_seconds"]].to_numpy()
     assert status == "expected failure"
     assert seconds > 0
@@ -71,21 +68,8 @@ def test_together_makes_one_forward_pass_for_each_backward_pass(cli):
             note("f")
             return right(x, gamma, beta, epsilon), backward
     """
-    assert cli("bench", candidate(source), *QUICK, "-k", "together").code == 0
+    assert cli("bench", candidate(source), *QUICK_BENCH, "-k", "together").code == 0
     assert Path("calls").read_text().replace("fb", "") == ""
-
-
-def test_save_and_compare_work_and_a_comparison_that_matches_nothing_fails(cli):
-    # pytest-benchmark 5.1 reads no percentage over 99, so it gets seconds.
-    limit = "0.005" if version("pytest-benchmark").startswith("5.1.") else "10000%"
-    compare = ("--benchmark-compare", f"--benchmark-compare-fail=median:{limit}")
-    assert cli("bench", candidate(), *QUICK, "--benchmark-save=first").code == 0
-    assert cli("bench", "./kernel.py", *QUICK, *compare).code == 0
-    result = cli("bench", candidate(name="other.py"), *QUICK, *compare)
-    assert (result.code, "matches nothing" in result.text) == (1, True)
-    candidate("import time\nlayer_norm = lambda *a: time.sleep(0.2) or right(*a)")
-    result = cli("bench", "kernel.py", *QUICK, *compare)
-    assert (result.code, "Performance has regressed" in result.text) == (1, True)
 
 
 @pytest.mark.parametrize("words", [["--shape", "4096"], ["--shape", "0x4"], ["--dtype", "half"]])
@@ -116,8 +100,8 @@ def test_gpu_timing_flushes_l2_before_and_waits_for_the_whole_device_inside():
 
 
 def test_a_candidate_that_cannot_load_replaces_the_earlier_report(cli):
-    assert cli("bench", candidate("layer_norm = right"), *QUICK).code == 0
-    result = cli("bench", candidate("raise OSError('no such library')"), *QUICK)
+    assert cli("bench", candidate("layer_norm = right"), *QUICK_BENCH).code == 0
+    result = cli("bench", candidate("raise OSError('no such library')"), *QUICK_BENCH)
     assert result.code == 2
     assert "no such library" in result.text
     assert result.table("bench.csv").empty
