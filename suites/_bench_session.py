@@ -16,7 +16,7 @@ from normcheck.suites._saved_runs import SavedRuns
 from normcheck.suites._settings import InputError
 from normcheck.suites._timed_stand_ins import with_stand_ins
 from normcheck.suites._timings import Timing, measure
-from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
+from normcheck.suites._workloads import GPU_SHAPES, Workload, require_memory_for, workloads
 
 
 class _PlaybackClock:
@@ -57,6 +57,7 @@ class BenchSession:
         self._timings: dict[Workload, dict[str, Timing]] = {}
         self._rows: list[dict[str, Any]] = []
         self._notes: list[str] = []
+        self._fault = ""  # The first one that was not a candidate's.
         try:
             self._descriptions = {spec: c.start() for spec, c in self._contestants.items()}
             self._workloads = with_stand_ins(
@@ -87,6 +88,15 @@ class BenchSession:
         for item in session.items:
             if case := getattr(item, "callspec", None) and item.callspec.params.get("timing"):  # type: ignore[attr-defined]
                 self._selected.setdefault(case[1], []).append(case[0])
+        try:
+            require_memory_for(self._selected)
+        except InputError as error:
+            self._fault = str(error)
+            pytest.exit(self._fault, returncode=2)
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
+        if call.when == "setup" and call.excinfo:
+            self._fault = self._fault or call.excinfo.exconly()
 
     @pytest.fixture
     def timing(self, request: pytest.FixtureRequest) -> Timing:
@@ -142,7 +152,7 @@ class BenchSession:
         }
         notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
         notes += self._saved_runs.notes()
-        return self._save(problem, self._saved_runs.failures(), notes)
+        return self._save(self._fault or problem, self._saved_runs.failures(), notes)
 
     def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:
         from normcheck.reports import _benchmarks, _folder  # pandas is slow to import.

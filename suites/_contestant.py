@@ -72,6 +72,13 @@ class Contestant:
         """The page faults in the usual round since `prepare`."""
         return self._ask_or_fail("faults_per_call") or 0
 
+    def sources(self) -> dict[str, str]:
+        """The files that it has loaded, with their digests; none if its process is gone."""
+        try:
+            return self.ask("sources") if self.process.running else {}
+        except DiedError:
+            return {}
+
     def make_room(self, size: int) -> None:
         """Until `release`, the heap keeps so many freed bytes."""
         self._ask_or_fail("make_room", size=size)
@@ -119,3 +126,14 @@ def interleave(
             rounds[index].append(contestants[index].round(seconds))
         done += 1
     return rounds
+
+
+def retry_alone(sides: Sequence[Contestant], workload: Workload, seconds: float) -> None:
+    """Judges a side that ran out of memory again, since the other may have taken it."""
+    for side in [side for side in sides if side.verdict.lacks_memory]:
+        for each in sides:
+            each.process.stop()  # A framework keeps the memory that it has once used.
+        side.prepare(workload)
+        side.round(seconds)
+        side.check_again(workload)
+        side.release()

@@ -11,7 +11,7 @@ from typing import Any
 
 from normcheck.reports._gate_statistics import GENERATIONS_FOR_REGRESSION, LEAST_GENERATIONS
 from normcheck.suites import _machine, _round_length
-from normcheck.suites._contestant import Contestant, interleave
+from normcheck.suites._contestant import Contestant, interleave, retry_alone
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._heap_luck import HeapLuck, room_for
@@ -19,7 +19,7 @@ from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
 from normcheck.suites._round_length import Rounds
 from normcheck.suites._timed_stand_ins import with_stand_ins
-from normcheck.suites._workloads import Workload
+from normcheck.suites._workloads import Workload, require_memory_for
 
 _SECONDS_FOR_EACH_SHAPE = 45
 _LEAST_ROUNDS = 4
@@ -59,7 +59,7 @@ class Gate:
         self.expected_failures: list[tuple[Contestant, Workload]] = []
 
     def run(self, budget: float | None, say: Callable[[str], None]) -> None:
-        """Raises CandidateError. The budget starts once both sides are built and loaded."""
+        """Raises CandidateError or InputError. The budget starts once both sides are loaded."""
         try:
             self._run(budget, say)
         finally:
@@ -75,6 +75,7 @@ class Gate:
             self.notes.append(f"{name} ran {side.start().circumstances}")
         workloads = with_stand_ins(self._workloads, generation.sides, self.notes.append)
         self._cases = self._selected(workloads)
+        require_memory_for(case.workload for case in self._cases)
         shapes = {(case.workload.shape, case.workload.dtype) for case in self._cases}
         budget = budget or _SECONDS_FOR_EACH_SHAPE * len(shapes)
         self._sample(generation, budget, say)
@@ -106,10 +107,8 @@ class Gate:
             if time.monotonic() > end:
                 break
             self._measure(case, generation, min(_VISIT_SECONDS, budget / 4 / len(cases)))
-        if not any(self.sources):
-            self.sources = [
-                side.ask("sources") if side.process.running else {} for side in generation.sides
-            ]
+        pairs = zip(self.sources, generation.sides, strict=True)
+        self.sources = [known or side.sources() for known, side in pairs]
         Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
 
     def rows(self) -> list[dict[str, Any]]:
@@ -210,8 +209,25 @@ class Gate:
         rest = interleave(sides, seconds, lambda done: go_on(count + done, _LEAST_ROUNDS, end))
         return [first + later for first, later in zip(long, rest, strict=True)]
 
+    def _short_of_memory(self, case: _Case, sides: tuple[Contestant, Contestant]) -> list[str]:
+        """Their names, unless HEAD has failed for another reason, which a new try may not show."""
+        head = sides[1]
+        has_failed = head.verdict.status == FAILED and not head.verdict.lacks_memory
+        if has_failed and not self._is_expected(head, case.workload):
+            return []
+        named = zip(("BASE", "HEAD"), sides, strict=True)
+        return [name for name, side in named if side.verdict.lacks_memory]
+
     def _settle(self, case: _Case, sides: tuple[Contestant, Contestant]) -> bool:
         """Gives the verdict, if one side has no time that counts."""
+        if short := self._short_of_memory(case, sides):
+            if self._generations.keep_one_alive():
+                self.notes.append(
+                    f"Warning: {' and '.join(short)} ran out of memory at {case.workload.id}, so "
+                    "from there on the gate kept one pair of processes at a time"
+                )
+                return True  # The case stays open.
+            retry_alone(sides, case.workload, _VISIT_SECONDS)
         counts = []
         for side, name in zip(sides, ("BASE", "HEAD"), strict=True):
             excused = side.verdict.status == FAILED and self._is_expected(side, case.workload)
@@ -220,6 +236,12 @@ class Gate:
                 case.label = f"{name} is wrong, as expected: {side.verdict.message}"
             counts.append(side.can_run and (side.verdict.status == PASSED or excused))
         base, head = (side.verdict for side in sides)
+        if short and (all(counts) or (base.lacks_memory and head.lacks_memory)):
+            whom = "both sides at once" if all(counts) else "either side"
+            why = f"this machine has too little memory for {whom}"
+            case.settled = {"verdict": "undecided", "message": why}
+            self.notes.append(f"{case.workload.id} is undecided: {why}")
+            return True
         if all(counts):
             return False
         if counts[1] and (case.evidence or case.has_room):

@@ -49,6 +49,12 @@ class Generations:
             for side in self._alive.popleft().sides:
                 side.process.stop()
 
+    def keep_one_alive(self) -> bool:
+        """From now on, to save memory. Tells whether that freed any."""
+        had_more, self._most_alive = len(self._alive) > 1, 1
+        self.stop(keep=1)
+        return had_more
+
     @property
     def seconds_to_start(self) -> float:
         return self._seconds_starting / max(1, self.started - 1)

@@ -12,7 +12,7 @@ from normcheck.suites._call import Call
 from normcheck.suites._comparison import Worst, worst_element
 from normcheck.suites._host.layouts import same_bits
 from normcheck.suites._ops import OPS, Outputs
-from normcheck.suites._process import DiedError
+from normcheck.suites._process import KILLED, DiedError
 from normcheck.suites._subject import Subject
 
 PASSED, FAILED = "passed", "failed"
@@ -36,6 +36,14 @@ class Verdict:
     @property
     def died(self) -> bool:
         return self.symptom in ("crash", "hang")
+
+    @property
+    def lacks_memory(self) -> bool:
+        """Whether memory ran out, through the candidate's fault or not."""
+        signs = (*_OUT_OF_MEMORY, KILLED)
+        return self.status == NOT_RUN or (
+            self.status == FAILED and any(sign in self.message for sign in signs)
+        )
 
 
 def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:

@@ -40,6 +40,8 @@ _THREAD_VARIABLES = (
 )
 _LEAST_FREE_MEMORY = 2**30
 
+KILLED = "was ended by SIGKILL, which the system sends when memory runs out"
+
 
 class DiedError(Exception):
     """The process is gone. `kind` is "crash", "hang" or "memory"."""
@@ -236,6 +238,8 @@ class Process:
             return DiedError("crash", "stopped answering", self._last_output())
         if code == -signal.SIGKILL and self._watch_memory:
             return DiedError("memory", "was killed as the machine ran out of memory")
+        if code == -signal.SIGKILL:  # A leak can cause it, so it counts against the candidate.
+            return DiedError("crash", KILLED, self._last_output())
         names = {int(number): number.name for number in signal.Signals}
         how = f"crashed with {names.get(-code, -code)}" if code < 0 else f"exited with code {code}"
         return DiedError("crash", how, self._last_output())

@@ -3,13 +3,14 @@
 import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
 
 from normcheck.reference._dtypes import FLOATS
+from normcheck.suites import _machine
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES
 from normcheck.suites._norm_data import norm_call
@@ -33,6 +34,8 @@ GPU_SHAPES = [(262144, 1024), (65536, 4096), (16384, 16384)]
 REDUCTION_SHAPES = [(4096, 4096)]
 
 _BLOCK_ELEMENTS = 2**17  # A large input repeats a block of about this size, so its gold is cheap.
+# The memory that the gold takes for each element of a block: a little under what was measured.
+_REDUCTION_BYTES, _FORWARD_BYTES, _BACKWARD_BYTES = 48, 70, 115
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,21 @@ def workloads(
                 yield Workload(op.name, step, dtype, shape)
         for shape, name in product(given or REDUCTION_SHAPES, [*NAMES, ALL_REDUCTIONS]):
             yield Workload("reduce", name, dtype, shape)
+
+
+def require_memory_for(cases: Iterable[Workload]) -> None:
+    """Raises InputError where the system would end this process without a word."""
+    free = _machine.free_memory()
+    for case in cases:
+        norm_bytes = _FORWARD_BYTES if case.step == "forward" else _BACKWARD_BYTES
+        block, _ = _tiled(case.shape, case.variant.axes)
+        needed = math.prod(block) * (_REDUCTION_BYTES if case.op == "reduce" else norm_bytes)
+        if needed > free:
+            raise InputError(
+                f"the gold of {shape_text(case.shape)} needs {needed / 2**30:.2f} GiB, and "
+                f"{free / 2**30:.2f} are free. It takes less for narrower rows, or for a number "
+                "of rows with small factors"
+            )
 
 
 def _parsed(text: str) -> Shape:

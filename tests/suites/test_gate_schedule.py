@@ -21,6 +21,7 @@ class Side:
         world.starts[self._name] += 1
         world.now += world.start_seconds / 2
         self.generation, self.process = world.starts[self._name], Mock(running=False)
+        self.sources = dict
         self.start = self.check_again = self.release = Mock()
 
     def prepare(self, workload):
