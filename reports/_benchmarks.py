@@ -80,7 +80,7 @@ class Bench(Record):
 
     def _times(self) -> pd.DataFrame:
         def line(row: "pd.Series[float]") -> dict[str, object]:
-            median = row["median_seconds"]
+            median, share = row["median_seconds"], row["share_of_copy"]
             timed = pd.notna(median)
             return {
                 "case": row["case"],
@@ -88,7 +88,7 @@ class Bench(Record):
                 "median": duration(median),
                 "spread": f"{row['iqr_seconds'] / median:.0%}" if timed else "",
                 "GB/s": f"{row['gb_per_s']:.1f}" if timed else "",
-                "of a copy": f"{row['share_of_copy']:.0%}" if timed else "",
+                "of a copy": f"{share:.0%}" if pd.notna(share) else "",
                 "status": row["status"],
             }
 

@@ -122,8 +122,12 @@ class BenchSession:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
-        if self._options.out and not self._config.option.collectonly:
+        if self._config.option.collectonly:
+            return (yield)
+        if self._options.out:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
+        elif failures := self._saved_runs.failures():
+            self.summary, session.exitstatus = "\n".join(failures), exitstatus or 1
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")

@@ -2,17 +2,28 @@
 
 import random
 import signal
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from normcheck.suites import _machine
 from normcheck.suites._call import Call
-from normcheck.suites._judge import FAILED, NOT_JUDGED, PASSED, Verdict, judge_death, judge_reply
+from normcheck.suites._judge import (
+    FAILED,
+    NOT_JUDGED,
+    PASSED,
+    Verdict,
+    failure,
+    judge_death,
+    judge_reply,
+)
 from normcheck.suites._process import Description, DiedError, Launch, Process
 from normcheck.suites._workloads import Workload
 
 NOT_PROVIDED = "not provided"
+
+_SLICE_SECONDS = 0.1
 
 
 class Contestant:
@@ -25,9 +36,13 @@ class Contestant:
         """Whether the current workload gives a result at all, right or wrong."""
         self.core: int | None = None
         """Where its calling thread starts each request. By default, wherever it last ran."""
+        self.seconds_in_rounds = 0.0
+        """Those of its latest process."""
 
     def start(self) -> Description:
         """Raises CandidateError."""
+        if not self.process.running:
+            self.seconds_in_rounds = 0.0
         description = self.process.start(relay_progress=True)
         self.process.signal(signal.SIGSTOP)
         return description
@@ -63,9 +78,11 @@ class Contestant:
 
     def round(self, seconds: float) -> list[float]:
         """The time of each call. The first only warms the caches."""
+        begun = time.monotonic()
         times = self._ask_or_fail("round", seconds=seconds)
+        self.seconds_in_rounds += time.monotonic() - begun
         if isinstance(times, dict):
-            self.can_run, self.verdict = False, Verdict(FAILED, times["error"], symptom="raises")
+            self._fail(failure("raises", times["error"], times["error"]))
         return times if self.can_run else []
 
     def faults_per_call(self) -> float:
@@ -89,13 +106,18 @@ class Contestant:
             if self.process.running:
                 self.ask("release")
         except DiedError as error:
-            self.can_run, self.verdict = False, judge_death(error)
+            self._fail(judge_death(error))
+
+    def _fail(self, verdict: Verdict) -> None:
+        self.can_run = False
+        if not (verdict.lacks_memory and self.verdict.status == FAILED):  # That would excuse it.
+            self.verdict = verdict
 
     def _ask_or_fail(self, do: str, **arguments: Any) -> Any:
         try:
             return self.ask(do, **arguments) if self.can_run else None
         except DiedError as error:
-            self.can_run, self.verdict = False, judge_death(error)
+            self._fail(judge_death(error))
             return None
 
     def _check(self, judged: Call, do: str, **arguments: Any) -> None:
@@ -128,12 +150,15 @@ def interleave(
     return rounds
 
 
-def retry_alone(sides: Sequence[Contestant], workload: Workload, seconds: float) -> None:
-    """Judges a side that ran out of memory again, since the other may have taken it."""
-    for side in [side for side in sides if side.verdict.lacks_memory]:
+def try_each_alone(sides: Sequence[Contestant], workload: Workload) -> None:
+    """Judges each again with the machine to itself, for long enough that a leak shows again."""
+    seconds = 2 * max(_SLICE_SECONDS, *(side.seconds_in_rounds for side in sides))
+    for side in sides:
         for each in sides:
             each.process.stop()  # A framework keeps the memory that it has once used.
         side.prepare(workload)
-        side.round(seconds)
+        end = time.monotonic() + seconds
+        while side.can_run and time.monotonic() < end:
+            side.round(_SLICE_SECONDS)
         side.check_again(workload)
         side.release()

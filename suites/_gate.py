@@ -11,14 +11,14 @@ from typing import Any
 
 from normcheck.reports._gate_statistics import GENERATIONS_FOR_REGRESSION, LEAST_GENERATIONS
 from normcheck.suites import _machine, _round_length
-from normcheck.suites._contestant import Contestant, interleave, retry_alone
+from normcheck.suites._contestant import Contestant, interleave, try_each_alone
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._heap_luck import HeapLuck, room_for
-from normcheck.suites._judge import FAILED, PASSED
 from normcheck.suites._process import Launch
 from normcheck.suites._round_length import Rounds
 from normcheck.suites._timed_stand_ins import with_stand_ins
+from normcheck.suites._untimed import Standing, hangs_on_memory, judge_untimed, shortage
 from normcheck.suites._workloads import Workload, require_memory_for
 
 _SECONDS_FOR_EACH_SHAPE = 45
@@ -34,8 +34,9 @@ class _Case:
     heap_luck: HeapLuck
     has_room: bool = False
     """Whether both sides' heaps keep the memory that a call frees."""
-    settled: dict[str, str] = field(default_factory=dict)
+    settled: dict[str, Any] = field(default_factory=dict)
     """The verdict and its message, if they need no timing."""
+    was_renewed: bool = False
     label: str = ""
     long_rounds: tuple[Rounds, Rounds] = field(default_factory=lambda: ([], []))
 
@@ -55,6 +56,7 @@ class Gate:
         self._workloads, self._is_selected = workloads, is_selected
         self._cases = self._selected(workloads)
         self.sources: list[dict[str, str]] = [{}, {}]
+        self._has_swept = False
         self.notes: list[str] = []
         self.expected_failures: list[tuple[Contestant, Workload]] = []
 
@@ -64,6 +66,14 @@ class Gate:
             self._run(budget, say)
         finally:
             self._generations.stop()
+            if self._generations.is_saving_memory:
+                self.notes.append(
+                    "Memory ran out, so the gate kept one pair of processes at a time"
+                )
+
+    @property
+    def has_results(self) -> bool:
+        return any(case.settled or case.evidence for case in self._reported())
 
     def _selected(self, workloads: list[Workload]) -> list[_Case]:
         selected = [w for w in workloads if self._is_selected(w.id)]
@@ -75,8 +85,10 @@ class Gate:
             self.notes.append(f"{name} ran {side.start().circumstances}")
         workloads = with_stand_ins(self._workloads, generation.sides, self.notes.append)
         self._cases = self._selected(workloads)
-        require_memory_for(case.workload for case in self._cases)
-        shapes = {(case.workload.shape, case.workload.dtype) for case in self._cases}
+        routes = [side.start().routes for side in generation.sides]
+        selected = [case.workload for case in self._cases]
+        require_memory_for(w for w in selected if any(map(w.is_offered, routes)))
+        shapes = {(workload.shape, workload.dtype) for workload in selected}
         budget = budget or _SECONDS_FOR_EACH_SHAPE * len(shapes)
         self._sample(generation, budget, say)
 
@@ -106,10 +118,19 @@ class Gate:
         for case in cases:
             if time.monotonic() > end:
                 break
-            self._measure(case, generation, min(_VISIT_SECONDS, budget / 4 / len(cases)))
-        pairs = zip(self.sources, generation.sides, strict=True)
-        self.sources = [known or side.sources() for known, side in pairs]
+            seconds = min(_VISIT_SECONDS, budget / 4 / len(cases))
+            while not self._visit(case, generation, seconds):
+                if not self._renew(case, generation.sides):
+                    self._settle(case, generation.sides)
+                    break
+        if not (self._has_swept and all(self.sources)):
+            self._read_sources(generation.sides)
+        self._has_swept = True
         Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
+
+    def _read_sources(self, sides: Sequence[Contestant]) -> None:
+        for known, side in zip(self.sources, sides, strict=True):
+            known |= side.sources()
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
@@ -161,7 +182,8 @@ class Gate:
             )
         return bool(lucky)
 
-    def _measure(self, case: _Case, generation: Generation, seconds: float) -> None:
+    def _visit(self, case: _Case, generation: Generation, seconds: float) -> bool:
+        """Adds to the evidence, if both sides give a time that counts; tells whether they did."""
         sides = generation.sides
         # A thread stays on its core for long, and of shared cores one can be a fifth slower.
         core = random.randrange(_machine.cores())
@@ -170,8 +192,8 @@ class Gate:
             side.prepare(case.workload)
             if case.has_room:
                 side.make_room(room_for(case.workload.input_bytes))
-        if self._settle(case, sides):
-            return
+        if not self._both_count(case, sides):
+            return False
         in_rounds = case.evidence.needs_rounds
         if in_rounds:
             base, head = self._rounds(case, sides, time.monotonic() + seconds)
@@ -183,13 +205,14 @@ class Gate:
             if not case.evidence:
                 side.check_again(case.workload)
             side.release()
-        if self._settle(case, sides):
-            return
+        if not self._both_count(case, sides):
+            return False
         add = case.evidence.add_rounds if in_rounds else case.evidence.add_stretches
         add(generation.number, base, head)
         if faults:
             faster_call = min(statistics.median(chain(*rounds)) for rounds in (base, head))
             case.heap_luck.add_visit(faults[0], faults[1], faster_call)
+        return True
 
     def _rounds(self, case: _Case, sides: Sequence[Contestant], end: float) -> list[Rounds]:
         """Each side's rounds of one visit. Long ones come first, and set the length of the rest."""
@@ -209,59 +232,57 @@ class Gate:
         rest = interleave(sides, seconds, lambda done: go_on(count + done, _LEAST_ROUNDS, end))
         return [first + later for first, later in zip(long, rest, strict=True)]
 
-    def _short_of_memory(self, case: _Case, sides: tuple[Contestant, Contestant]) -> list[str]:
-        """Their names, unless HEAD has failed for another reason, which a new try may not show."""
-        head = sides[1]
-        has_failed = head.verdict.status == FAILED and not head.verdict.lacks_memory
-        if has_failed and not self._is_expected(head, case.workload):
-            return []
-        named = zip(("BASE", "HEAD"), sides, strict=True)
-        return [name for name, side in named if side.verdict.lacks_memory]
-
-    def _settle(self, case: _Case, sides: tuple[Contestant, Contestant]) -> bool:
-        """Gives the verdict, if one side has no time that counts."""
-        if short := self._short_of_memory(case, sides):
-            if self._generations.keep_one_alive():
-                self.notes.append(
-                    f"Warning: {' and '.join(short)} ran out of memory at {case.workload.id}, so "
-                    "from there on the gate kept one pair of processes at a time"
-                )
-                return True  # The case stays open.
-            retry_alone(sides, case.workload, _VISIT_SECONDS)
-        counts = []
-        for side, name in zip(sides, ("BASE", "HEAD"), strict=True):
-            excused = side.verdict.status == FAILED and self._is_expected(side, case.workload)
-            if excused:
+    def _standings(self, case: _Case, sides: Sequence[Contestant]) -> tuple[Standing, Standing]:
+        """Also records the expected failures among them."""
+        base, head = (
+            Standing(side.verdict, side.can_run, self._is_expected(side, case.workload))
+            for side in sides
+        )
+        for side, standing, name in zip(sides, (base, head), ("BASE", "HEAD"), strict=True):
+            if standing.is_excused:
                 self.expected_failures.append((side, case.workload))
                 case.label = f"{name} is wrong, as expected: {side.verdict.message}"
-            counts.append(side.can_run and (side.verdict.status == PASSED or excused))
-        base, head = (side.verdict for side in sides)
-        if short and (all(counts) or (base.lacks_memory and head.lacks_memory)):
-            whom = "both sides at once" if all(counts) else "either side"
-            why = f"this machine has too little memory for {whom}"
-            case.settled = {"verdict": "undecided", "message": why}
-            self.notes.append(f"{case.workload.id} is undecided: {why}")
-            return True
-        if all(counts):
+        return base, head
+
+    def _both_count(self, case: _Case, sides: Sequence[Contestant]) -> bool:
+        return all(standing.counts for standing in self._standings(case, sides))
+
+    def _renew(self, case: _Case, sides: Sequence[Contestant]) -> bool:
+        """Makes way for fresh processes, once a case, if the machine may have caused a failure."""
+        base, head = self._standings(case, sides)
+        is_short = hangs_on_memory(base, head)
+        # A new case passes unmeasured, so one death of BASE is not enough for that.
+        is_new = head.counts and base.verdict.died and not (case.evidence or base.is_excused)
+        if case.was_renewed or not (is_short or is_new):
             return False
-        if counts[1] and (case.evidence or case.has_room):
-            return True  # BASE has failed late. What it measured before still stands.
-        if counts[1]:
-            case.settled = {"verdict": "new", "message": f"BASE: {base.status}. {base.message}"}
-        elif self._is_expected(sides[1], case.workload) and (head.status == FAILED or counts[0]):
-            self.expected_failures.append((sides[1], case.workload))
-            case.settled = {
-                "verdict": "expected failure",
-                "message": f"HEAD: {head.status}. {head.message}",
-            }
-        elif head.status == FAILED:
-            case.settled = {"verdict": "wrong", "message": f"HEAD: {head.message}"}
-        elif counts[0] or base.status == FAILED:
-            case.settled = {"verdict": "missing", "message": f"HEAD: {head.status}. {head.message}"}
-        else:
-            both_lack = base.status == head.status == "not provided"
-            case.settled = {
-                "verdict": "absent" if both_lack else head.status,
-                "message": "on both sides",
-            }
+        case.was_renewed = True
+        name, failed = ("HEAD", head) if head.verdict.lacks_memory else ("BASE", base)
+        cause = failed.verdict.message.partition("\n")[0]
+        self.notes.append(f"Warning: {case.workload.id} was tried again. {name}: {cause}")
+        self._read_sources(sides)
+        if is_short:
+            self._generations.save_memory()
+        for side in sides:
+            side.process.stop()
         return True
+
+    def _settle(self, case: _Case, sides: Sequence[Contestant]) -> None:
+        """Gives the verdict, where one side has no time that counts."""
+        base, head = self._standings(case, sides)
+        if hangs_on_memory(base, head):
+            self._read_sources(sides)
+            self._generations.save_memory()
+            try_each_alone(sides, case.workload)
+            base, head = self._standings(case, sides)
+            if why := shortage(base, head):
+                measured = case.evidence.as_row()
+                stands = measured.get("verdict") == "regression"
+                case.settled = measured if stands else {"verdict": "undecided", "message": why}
+                self.notes.append(f"{case.workload.id} was given up: {why}")
+                return
+        if head.counts and (case.evidence or case.has_room):
+            return  # BASE has failed late. What it measured before still stands.
+        verdict, message = judge_untimed(base, head)
+        case.settled = {"verdict": verdict, "message": message}
+        if verdict == "expected failure":
+            self.expected_failures.append((sides[1], case.workload))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from normcheck.reports._gate_statistics import LEAST_GENERATIONS
 from normcheck.suites._contestant import Contestant
+from normcheck.suites._host.candidate import CandidateError
+from normcheck.suites._judge import is_out_of_memory
 from normcheck.suites._process import Launch
 
 _MANY_CASES = 5
@@ -24,7 +26,8 @@ class Generations:
     def __init__(self, base: Launch, head: Launch) -> None:
         self._launches = (base, head)
         # A framework keeps the GPU memory that it has once used, so there only one pair lives.
-        self._most_alive = 1 if base.device == "gpu" else LEAST_GENERATIONS
+        self._usually_alive = 1 if base.device == "gpu" else LEAST_GENERATIONS
+        self._most_alive = self._usually_alive
         self._alive: deque[Generation] = deque()
         self._first_start = time.monotonic()
         self._seconds_starting = 0.0
@@ -49,11 +52,14 @@ class Generations:
             for side in self._alive.popleft().sides:
                 side.process.stop()
 
-    def keep_one_alive(self) -> bool:
-        """From now on, to save memory. Tells whether that freed any."""
-        had_more, self._most_alive = len(self._alive) > 1, 1
+    def save_memory(self) -> None:
+        """From now on, only the latest generation lives."""
+        self._most_alive = 1
         self.stop(keep=1)
-        return had_more
+
+    @property
+    def is_saving_memory(self) -> bool:
+        return self._most_alive < self._usually_alive
 
     @property
     def seconds_to_start(self) -> float:
@@ -72,11 +78,21 @@ class Generations:
         self.started += 1
         base, head = map(Contestant, self._launches)
         self._alive.append(Generation(self.started, (base, head)))
-        for side in (base, head):
-            side.process.begin()
-        for side in (base, head):
-            side.start()
+        try:
+            _load(base, head)
+        except CandidateError as error:
+            if len(self._alive) == 1 or not is_out_of_memory(str(error).partition("\n")[0]):
+                raise
+            self.save_memory()
+            _load(base, head)
         if self.started == 1:  # It may have had to build.
             self._first_start = time.monotonic()
         else:
             self._seconds_starting += time.monotonic() - begun
+
+
+def _load(*sides: Contestant) -> None:
+    for side in sides:
+        side.process.begin()
+    for side in sides:
+        side.start()

@@ -18,7 +18,10 @@ from normcheck.suites._subject import Subject
 PASSED, FAILED = "passed", "failed"
 DECLINED, NOT_JUDGED, NOT_RUN = "declined", "not judged", "not run"
 
-_OUT_OF_MEMORY = ("MemoryError", "ResourceExhausted", "RESOURCE_EXHAUSTED", "allocate memory")
+_OUT_OF_MEMORY = (
+    *("MemoryError", "ResourceExhausted", "RESOURCE_EXHAUSTED", "allocate memory"),
+    *("out of memory", "bad_alloc", KILLED),
+)
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,12 @@ class Verdict:
     """The position in the sequence of the call that failed."""
     worst: Worst | None = None
     outputs: Outputs | None = None
+    lacks_memory: bool = False
+    """Whether memory ran out, through the candidate's fault or not."""
 
     @property
     def died(self) -> bool:
         return self.symptom in ("crash", "hang")
-
-    @property
-    def lacks_memory(self) -> bool:
-        """Whether memory ran out, through the candidate's fault or not."""
-        signs = (*_OUT_OF_MEMORY, KILLED)
-        return self.status == NOT_RUN or (
-            self.status == FAILED and any(sign in self.message for sign in signs)
-        )
 
 
 def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
@@ -70,8 +67,13 @@ def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
     return replace(max(passes, key=lambda verdict: verdict.error_over_bound or 0), outputs=None)
 
 
-def failure(symptom: str, message: str) -> Verdict:
-    return Verdict(FAILED, message.strip(), symptom=symptom)
+def failure(symptom: str, message: str, cause: str = "") -> Verdict:
+    """`cause` is the error alone, without a traceback or what the candidate printed."""
+    return Verdict(FAILED, message.strip(), symptom=symptom, lacks_memory=is_out_of_memory(cause))
+
+
+def is_out_of_memory(error: str) -> bool:
+    return any(sign in error for sign in _OUT_OF_MEMORY)
 
 
 def _one_call(
@@ -88,8 +90,8 @@ def _one_call(
 
 def judge_death(error: DiedError) -> Verdict:
     if error.kind == "memory":
-        return Verdict(NOT_RUN, f"the candidate's process {error}")
-    return failure(error.kind, f"the candidate's process {error}\n{error.output}")
+        return Verdict(NOT_RUN, f"the candidate's process {error}", lacks_memory=True)
+    return failure(error.kind, f"the candidate's process {error}\n{error.output}", str(error))
 
 
 def judge_reply(call: Call, route: str, reply: dict[str, Any], level: str) -> Verdict:
@@ -113,10 +115,10 @@ def _raised(call: Call, reply: dict[str, Any]) -> Verdict:
         return Verdict(PASSED)
     if call.reduction and not call.x.size:
         return Verdict(DECLINED, "raises on empty input, as a reduction may")
-    if call.tiles > 1 and any(sign in reply["error"] for sign in _OUT_OF_MEMORY):
-        return Verdict(NOT_RUN, "not enough memory")
+    if call.tiles > 1 and is_out_of_memory(reply["error"]):
+        return Verdict(NOT_RUN, "not enough memory", lacks_memory=True)
     kind = reply["error"].partition(":")[0]
-    return failure(f"raises {kind}", f"{reply['error']}\n{reply['traceback']}")
+    return failure(f"raises {kind}", f"{reply['error']}\n{reply['traceback']}", reply["error"])
 
 
 def _side_effects(reply: dict[str, Any]) -> Verdict | None:

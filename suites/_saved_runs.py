@@ -25,9 +25,9 @@ class SavedRuns:
         self._damage = ""
         if given.benchmark_compare_fail and not given.benchmark_compare:
             raise InputError("--benchmark-compare-fail needs --benchmark-compare")
+        storage = _storage(given)  # It makes its folder, which may be that of the JSON file too.
         if given.benchmark_json:
             _require_writable(given.benchmark_json, "--benchmark-json")
-        storage = _storage(given)
         if not isinstance(storage, FileStorage):
             return
         if given.benchmark_save or given.benchmark_autosave:

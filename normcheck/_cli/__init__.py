@@ -20,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(importlib.import_module(f"normcheck._cli.{arguments.command}").main(arguments))
     except KeyboardInterrupt:
         return refuse("interrupted")
+    except MemoryError:
+        return refuse("out of memory")
     except OSError as error:
         return refuse(error)
 

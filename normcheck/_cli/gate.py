@@ -98,8 +98,12 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
             gate.run(arguments.budget, _say)
         except KeyboardInterrupt:
             problem = "interrupted"
+        except MemoryError:
+            problem = "normcheck itself ran out of memory"
         except CandidateError as error:
-            raise CandidateError("\n".join([str(error), *warnings])) from None
+            if not gate.has_results:
+                raise CandidateError("\n".join([str(error), *warnings])) from None
+            problem = str(error)
     for side, loaded in zip((arguments.base, arguments.head), gate.sources, strict=True):
         if found := [
             path for path in strays(side, loaded) if not Path(path).is_relative_to(scratch)

@@ -22,7 +22,8 @@ class Side:
         world.now += world.start_seconds / 2
         self.generation, self.process = world.starts[self._name], Mock(running=False)
         self.sources = dict
-        self.start = self.check_again = self.release = Mock()
+        self.start = Mock(return_value=Mock(routes={}))
+        self.check_again = self.release = Mock()
 
     def prepare(self, workload):
         self._world.visits[self._name] += 1

@@ -1,11 +1,13 @@
 """pytest-benchmark's flags for saving a run, and for comparing with a saved one."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK_BENCH, candidate
+from tests.support import QUICK_BENCH, ROOT, candidate, environment
 
 COMPARE = ("--benchmark-compare", "--benchmark-compare-fail=median:10000%")
 SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.2) or right(*a)"
@@ -59,6 +61,20 @@ def test_an_older_run_never_stands_in_for_a_damaged_one(bench, damage):
     assert bench(*COMPARE, source=SLOW).code == 1
     assert "0002_fast.json is not a file that pytest-benchmark saved" in summary()
     assert bench("--benchmark-compare=0001", COMPARE[1]).code == 0
+
+
+def test_a_comparison_fails_under_pytest_with_no_report_too(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("run.json").write_text("{")
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "suites/benchmarks"]
+    command += [f"--candidate={candidate()}", *QUICK_BENCH, "--no-report"]
+    command += ["--benchmark-compare=run.json"]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert (done.returncode, "Nothing was compared" in done.stdout) == (1, True)
+
+
+def test_a_file_can_go_into_the_storage_that_the_run_makes(bench):
+    assert bench("--benchmark-json=.benchmarks/run.json").code == 0
 
 
 def test_the_report_names_the_cases_that_were_not_compared(bench):
