@@ -77,11 +77,10 @@ def test_the_side_that_settles_last_sets_the_length(side, threshold, wanted):
 )
 def test_a_base_that_is_slow_to_warm_up_does_not_hide_a_regression(refill, shortest):
     base, head = Side(refill=refill), Side(call=1.1e-4)
-    gate = Gate(
-        Launch(""), Launch(""), [Workload("layer_norm", "forward", "float32", (8, 8))], 5, None
-    )
+    workload = Workload("layer_norm", "forward", "float32", (8, 8))
+    gate = Gate(Launch(""), Launch(""), [workload], 5, lambda *_: False)
     for number in range(3):
-        gate._measure(gate._cases[0], Generation(number, (base, head)), 0.05)
+        assert gate._visit(gate._cases[0], Generation(number, (base, head)), 0.05)
     Evidence.estimate([gate._cases[0].evidence])
     (row,) = gate.rows()
     assert (row["verdict"], row["ratio"]) == ("regression", pytest.approx(1.1))
