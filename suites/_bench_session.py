@@ -7,15 +7,15 @@ import pytest
 
 from normcheck.reports._files import check_writable
 from normcheck.suites import _machine
-from normcheck.suites._contestant import Contestant
 from normcheck.suites._expected_failures import notes_on
 from normcheck.suites._host.candidate import CandidateError
+from normcheck.suites._judge import NOT_RUN
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._saved_runs import SavedRuns
 from normcheck.suites._settings import InputError
 from normcheck.suites._timed_stand_ins import with_stand_ins
-from normcheck.suites._timings import Timing, measure
+from normcheck.suites._timings import Timer, Timing
 from normcheck.suites._workloads import GPU_SHAPES, Workload, require_memory_for, workloads
 
 
@@ -46,32 +46,28 @@ class BenchSession:
         shapes = GPU_SHAPES if options.device == "gpu" else None
         self._workloads = list(workloads(config.option.shape, config.option.dtype, shapes))
         gpu = next(iter(_machine.gpus_for(options.device)), None)
-
-        def contestant(spec: str) -> Contestant:
-            return Contestant(Launch(spec, options.device, options.timeout, gpu))
-
-        self._contestants = {spec: contestant(spec) for spec in options.candidates}
-        self._copier = contestant("sound:two-pass")  # Any candidate's process can time a copy.
-        config.add_cleanup(self._close)
+        self._timer = Timer(
+            [Launch(spec, options.device, options.timeout, gpu) for spec in options.candidates],
+            float(config.option.benchmark_max_time) / 2,
+            config.option.benchmark_min_rounds,
+        )
+        config.add_cleanup(self._timer.stop)
+        contestants = self._timer.contestants
         self._selected: dict[Workload, list[str]] = {}
         self._timings: dict[Workload, dict[str, Timing]] = {}
         self._rows: list[dict[str, Any]] = []
         self._notes: list[str] = []
         self._fault = ""  # The first one that was not a candidate's.
         try:
-            self._descriptions = {spec: c.start() for spec, c in self._contestants.items()}
+            self._descriptions = {spec: c.start() for spec, c in contestants.items()}
             self._workloads = with_stand_ins(
-                self._workloads, self._contestants.values(), self._notes.append
+                self._workloads, contestants.values(), self._notes.append
             )
         except (CandidateError, KeyboardInterrupt) as error:
             problem = str(error) or "interrupted"
             if options.out and not config.option.collectonly:
                 self._save(problem, [], [])  # An earlier report must not stand for this run.
             raise CandidateError(problem) from None
-
-    def _close(self) -> None:
-        for contestant in (*self._contestants.values(), self._copier):
-            contestant.process.stop()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "timing" in metafunc.fixturenames:
@@ -102,15 +98,9 @@ class BenchSession:
     def timing(self, request: pytest.FixtureRequest) -> Timing:
         spec, workload = request.param
         if workload not in self._timings:
-            names, given = self._selected[workload], self._config.option
-            self._timings[workload] = measure(
-                workload,
-                {name: self._contestants[name] for name in names},
-                self._copier,
-                {name for name in names if self._options.entries_matching(name, workload.id)},
-                float(given.benchmark_max_time) / 2,
-                given.benchmark_min_rounds,
-            )
+            names = self._selected[workload]
+            expected = {name for name in names if self._options.entries_matching(name, workload.id)}
+            self._timings[workload] = self._timer.measure(workload, names, expected)
         timing, description = self._timings[workload][spec], self._descriptions[spec]
         timing.row.update(
             hardware=description.device_name or _machine.hardware(),
@@ -118,6 +108,8 @@ class BenchSession:
             emulated=description.emulated,
         )
         self._rows.append(timing.row)
+        if timing.row["status"] == NOT_RUN:
+            self._fault = self._fault or f"memory ran out for {timing.name}, even alone"
         return timing
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -128,6 +120,8 @@ class BenchSession:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
         elif failures := self._saved_runs.failures():
             self.summary, session.exitstatus = "\n".join(failures), exitstatus or 1
+        elif self._fault:
+            self.summary, session.exitstatus = f"Incomplete: {self._fault}", exitstatus or 2
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
@@ -155,7 +149,7 @@ class BenchSession:
             if workload.op not in description.routes
         }
         notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
-        notes += self._saved_runs.notes()
+        notes += [*self._timer.notes, *self._saved_runs.notes()]
         return self._save(self._fault or problem, self._saved_runs.failures(), notes)
 
     def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:

@@ -71,6 +71,17 @@ class Contestant:
             if each is not workload and self.verdict.status != FAILED:
                 self.verdict = Verdict(PASSED)
 
+    def prepare_copy(self, size: int) -> None:
+        """Its rounds then time a plain copy of so many bytes."""
+        self.verdict, self.can_run = Verdict(PASSED), True
+        self._request("prepare_copy", size=size)
+        if not self.can_run:
+            self.process.stop()  # On a GPU it may hold half of the copy's memory.
+
+    def forget(self) -> None:
+        """Leaves it without a workload, and so without a verdict."""
+        self.verdict, self.can_run = Verdict(PASSED), False
+
     def check_again(self, workload: Workload) -> None:
         """Finds a result that went wrong with repetition, or that came from a cache."""
         self._check(workload.call(), "check")
@@ -79,15 +90,13 @@ class Contestant:
     def round(self, seconds: float) -> list[float]:
         """The time of each call. The first only warms the caches."""
         begun = time.monotonic()
-        times = self._ask_or_fail("round", seconds=seconds)
+        times = self._request("round", seconds=seconds)
         self.seconds_in_rounds += time.monotonic() - begun
-        if isinstance(times, dict):
-            self._fail(failure("raises", times["error"], times["error"]))
         return times if self.can_run else []
 
     def faults_per_call(self) -> float:
         """The page faults in the usual round since `prepare`."""
-        return self._ask_or_fail("faults_per_call") or 0
+        return self._request("faults_per_call") or 0
 
     def sources(self) -> dict[str, str]:
         """The files that it has loaded, with their digests; none if its process is gone."""
@@ -98,7 +107,7 @@ class Contestant:
 
     def make_room(self, size: int) -> None:
         """Until `release`, the heap keeps so many freed bytes."""
-        self._ask_or_fail("make_room", size=size)
+        self._request("make_room", size=size)
 
     def release(self) -> None:
         """Frees the workload's memory. A kernel that has corrupted the heap often dies only now."""
@@ -119,6 +128,14 @@ class Contestant:
         except DiedError as error:
             self._fail(judge_death(error))
             return None
+
+    def _request(self, do: str, **arguments: Any) -> Any:
+        """For those whose reply is not judged. None if it raised, or the process is gone."""
+        reply = self._ask_or_fail(do, **arguments)
+        if isinstance(reply, dict):
+            self._fail(failure("raises", reply["error"], reply["error"]))
+            return None
+        return reply
 
     def _check(self, judged: Call, do: str, **arguments: Any) -> None:
         reply = self._ask_or_fail(do, **arguments)

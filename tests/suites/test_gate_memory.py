@@ -1,58 +1,17 @@
-"""A machine that is short of memory must not decide a verdict. The shortage is simulated."""
+"""A machine that is short of memory must not decide the gate's verdict."""
 
 from pathlib import Path
 
 import pytest
 
-from normcheck.suites import _bench_session, _machine, _workloads
-from tests.support import QUICK, QUICK_BENCH, candidate, verdicts
-
-# Each process that has run the kernel holds one share of the memory, until it ends.
-MACHINE = """
-    import os, signal, time
-    from pathlib import Path
-    Path("holders").mkdir(exist_ok=True)
-    def short():
-        {shortage}
-    def layer_norm(*arguments):
-        mine = Path("holders", str(os.getpid()))
-        if not mine.exists():
-            if sum(Path("/proc", p.name).exists() for p in mine.parent.iterdir()) >= {shares}:
-                short()
-            mine.touch()
-        time.sleep({seconds})
-        return right(*arguments)
-"""
-RAISES, KILLED = "raise MemoryError", "os.kill(os.getpid(), signal.SIGKILL)"
-either_way = pytest.mark.parametrize("shortage", [RAISES, KILLED], ids=["raises", "killed"])
-
-
-def scripted(name, before_call="pass", on_import="pass"):
-    """Its statements see `start` and `call`, which count its processes and their calls from 1."""
-    source = f"""
-        import itertools, os, signal, time
-        from pathlib import Path
-        starts = Path(__file__).with_suffix(".starts")
-        with starts.open("a") as file:
-            file.write("x")
-        start, calls = len(starts.read_text()), itertools.count(1)
-        {on_import}
-        def layer_norm(x, *rest):
-            call, y = next(calls), right(x, *rest)
-            time.sleep(0.001)
-            {before_call}
-            return y
-    """
-    return candidate(source, name)
+from normcheck.suites import _machine, _workloads
+from tests.suites.shortage import KILLED, RAISES, either_way, scripted, side
+from tests.support import QUICK, candidate, verdicts
 
 
 def gate(cli, base, head, *words):
     result = cli("gate", base, head, *QUICK, *words)
     return result.code, verdicts(result)["layer_norm"]
-
-
-def side(name, shares, shortage=RAISES, seconds=0):
-    return candidate(MACHINE.format(shares=shares, shortage=shortage, seconds=seconds), name)
 
 
 @either_way
@@ -174,25 +133,9 @@ def test_the_gold_of_a_case_that_neither_side_has_needs_no_memory(cli, monkeypat
     assert gate(cli, candidate(), candidate(), "--threshold=100000") == (0, "fine")
 
 
-def test_a_killed_process_is_put_down_to_memory(cli):
-    result = cli("bench", side("kernel.py", 0, KILLED), *QUICK_BENCH)
-    assert result.code == 1
-    assert "SIGKILL, which the system sends when memory runs out" in result.text
-
-
 @pytest.mark.parametrize("command", [("bench", "numpy"), ("gate", "numpy", "numpy")])
 def test_a_shape_whose_gold_cannot_fit_is_refused(cli, monkeypatch, command):
     monkeypatch.setattr(_machine, "free_memory", lambda: 2**25)
     result = cli(*command, "--shape=1031x1024", "-k", "reduce/sum")
     assert result.code == 2
     assert "the gold of 1031x1024 needs" in result.text
-
-
-def test_a_fault_of_the_benchmark_itself_is_named(cli, monkeypatch):
-    def measure(*arguments):
-        raise MemoryError("no room for the copy")
-
-    monkeypatch.setattr(_bench_session, "measure", measure)
-    result = cli("bench", candidate(), *QUICK_BENCH)
-    assert result.code == 2
-    assert "no room for the copy" in Path("normcheck-report/summary.md").read_text()
