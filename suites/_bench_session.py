@@ -52,17 +52,16 @@ class BenchSession:
             config.option.benchmark_min_rounds,
         )
         config.add_cleanup(self._timer.stop)
-        contestants = self._timer.contestants
+        entrants = self._timer.entrants
         self._selected: dict[Workload, list[str]] = {}
         self._timings: dict[Workload, dict[str, Timing]] = {}
         self._rows: list[dict[str, Any]] = []
         self._notes: list[str] = []
         self._fault = ""  # The first one that was not a candidate's.
+        self._first_not_run = ""
         try:
-            self._descriptions = {spec: c.start() for spec, c in contestants.items()}
-            self._workloads = with_stand_ins(
-                self._workloads, contestants.values(), self._notes.append
-            )
+            self._descriptions = {spec: c.start() for spec, c in entrants.items()}
+            self._workloads = with_stand_ins(self._workloads, entrants.values(), self._notes.append)
         except (CandidateError, KeyboardInterrupt) as error:
             problem = str(error) or "interrupted"
             if options.out and not config.option.collectonly:
@@ -109,7 +108,8 @@ class BenchSession:
         )
         self._rows.append(timing.row)
         if timing.row["status"] == NOT_RUN:
-            self._fault = self._fault or f"memory ran out for {timing.name}, even alone"
+            cause = timing.row["message"].partition("\n")[0]
+            self._first_not_run = self._first_not_run or f"{timing.name} was not run: {cause}"
         return timing
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -118,10 +118,10 @@ class BenchSession:
             return (yield)
         if self._options.out:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
-        elif failures := self._saved_runs.failures():
-            self.summary, session.exitstatus = "\n".join(failures), exitstatus or 1
-        elif self._fault:
-            self.summary, session.exitstatus = f"Incomplete: {self._fault}", exitstatus or 2
+        else:
+            failures, gaps = self._saved_runs.failures(), [*filter(None, [self._first_not_run])]
+            self.summary = "\n".join([*self._timer.notes, *gaps, *failures])
+            session.exitstatus = exitstatus or (1 if failures else 2 if gaps else 0)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
@@ -150,7 +150,8 @@ class BenchSession:
         }
         notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
         notes += [*self._timer.notes, *self._saved_runs.notes()]
-        return self._save(self._fault or problem, self._saved_runs.failures(), notes)
+        problem = self._fault or problem or self._first_not_run
+        return self._save(problem, self._saved_runs.failures(), notes)
 
     def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:
         from normcheck.reports import _benchmarks, _folder  # pandas is slow to import.

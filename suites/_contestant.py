@@ -38,6 +38,8 @@ class Contestant:
         """Where its calling thread starts each request. By default, wherever it last ran."""
         self.seconds_in_rounds = 0.0
         """Those of its latest process."""
+        self.was_large = False
+        """Whether the input behind the verdict was so large that it could exhaust the memory."""
 
     def start(self) -> Description:
         """Raises CandidateError."""
@@ -65,22 +67,13 @@ class Contestant:
         # The bound on a sum of millions of terms is wide, so a small sum is checked as well.
         small = [replace(workload, shape=(13, 33))] if workload.op == "reduce" else []
         for each in [*small, workload]:
+            if self.verdict.status != FAILED:
+                self.was_large = each.is_large
             self.can_run = True
             together = each.step == "together"
             self._check(each.call(), "prepare", call=each.call().to_dict(), together=together)
             if each is not workload and self.verdict.status != FAILED:
                 self.verdict = Verdict(PASSED)
-
-    def prepare_copy(self, size: int) -> None:
-        """Its rounds then time a plain copy of so many bytes."""
-        self.verdict, self.can_run = Verdict(PASSED), True
-        self._request("prepare_copy", size=size)
-        if not self.can_run:
-            self.process.stop()  # On a GPU it may hold half of the copy's memory.
-
-    def forget(self) -> None:
-        """Leaves it without a workload, and so without a verdict."""
-        self.verdict, self.can_run = Verdict(PASSED), False
 
     def check_again(self, workload: Workload) -> None:
         """Finds a result that went wrong with repetition, or that came from a cache."""

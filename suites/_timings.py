@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from normcheck.reports._saved_statistics import drift_of
-from normcheck.suites._contestant import Contestant, interleave
+from normcheck.suites._contestant import interleave
+from normcheck.suites._entrant import Entrant
 from normcheck.suites._judge import FAILED, NOT_RUN, Verdict
 from normcheck.suites._process import Launch
 from normcheck.suites._round_length import without_first
@@ -48,35 +49,31 @@ class _Calls:
 
     times: list[float] = field(default_factory=list)
     noise: dict[str, float | None] = field(default_factory=dict)
+    remark: str = ""
 
 
 class Timer:
     """Owns the candidates' processes, and one more for the copy."""
 
     def __init__(self, launches: Sequence[Launch], seconds_each: float, least_rounds: int) -> None:
-        self.contestants = {launch.spec: Contestant(launch) for launch in launches}
+        self.entrants = {launch.spec: Entrant(launch) for launch in launches}
         # Any candidate's process can time a copy.
-        self._copier = Contestant(replace(launches[0], spec="sound:two-pass"))
+        self._copier = Entrant(replace(launches[0], spec="sound:two-pass"))
         self._seconds_each, self._least_rounds = seconds_each, least_rounds
         self.notes: list[str] = []
 
     def stop(self) -> None:
-        for contestant in (*self.contestants.values(), self._copier):
-            contestant.process.stop()
+        for entrant in (*self.entrants.values(), self._copier):
+            entrant.process.stop()
 
     def measure(
         self, workload: Workload, names: Sequence[str], expected_to_fail: set[str]
     ) -> dict[str, Timing]:
-        calls, copies = self._in_turns(workload, names, expected_to_fail, self._seconds_each)
-        # Twice what a process has run so far, so that a leak shows again.
-        short = {
-            name: max(self._seconds_each, 2 * self.contestants[name].seconds_in_rounds)
-            for name in names
-            if self.contestants[name].verdict.lacks_memory
-        }
-        for name, seconds in short.items():
-            self._make_way(name, self.contestants[name], workload)
-            calls |= self._in_turns(workload, [name], expected_to_fail, seconds, with_copy=False)[0]
+        self._copier.resume()
+        calls, copies = self._in_turns(workload, names, expected_to_fail, with_copy=True)
+        short = [name for name in names if self.entrants[name].verdict.lacks_memory]
+        for name in short:
+            calls[name] = self._alone(workload, name, expected_to_fail)
         if short:
             self.stop()
         if any(own.times for own in calls.values()) and not copies:
@@ -86,93 +83,96 @@ class Timer:
             for name in names
         }
 
-    def _make_way(self, name: str, contestant: Contestant, workload: Workload) -> None:
-        if cause := contestant.verdict.message.partition("\n")[0]:
-            self.notes.append(f"Warning: {name} ran {workload.id} again, alone: {cause}")
-        self.stop()  # A framework keeps the memory that it has once used.
-
     def _in_turns(
-        self,
-        workload: Workload,
-        names: Sequence[str],
-        expected_to_fail: set[str],
-        seconds_each: float,
-        with_copy: bool = True,
+        self, workload: Workload, names: Sequence[str], expected_to_fail: set[str], with_copy: bool
     ) -> tuple[dict[str, _Calls], list[float]]:
         """Those of each candidate, and the times of the copy."""
-        present = {name: self.contestants[name] for name in names}
-        copier = [self._copier] * with_copy
+        present = {name: self.entrants[name] for name in names}
 
         def earns_a_time(name: str) -> bool:
             is_right = present[name].verdict.status != FAILED
             return present[name].can_run and (is_right or name in expected_to_fail)
 
-        for contestant in (*present.values(), *copier):
-            contestant.start()  # Before the inputs take the memory that it needs to load.
-        for contestant in present.values():
-            contestant.prepare(workload)
-        timed = {name: present[name] for name in filter(earns_a_time, present)}
-        self._copier.forget()
-        if timed and with_copy:
-            self._copier.prepare_copy(workload.input_bytes)
-        times = self._times([*timed.values(), *copier], seconds_each) if timed else {}
+        for entrant in present.values():
+            entrant.resume()  # Before the others' inputs take the memory that it needs to load.
+        for entrant in present.values():
+            entrant.prepare(workload)
+        timed = [present[name] for name in present if earns_a_time(name)]
+        times, copies = self._rounds(workload, timed, with_copy and bool(timed))
         calls = dict.fromkeys(names, _Calls())
-        for name, contestant in present.items():
+        for name, entrant in present.items():
             noise: dict[str, float | None] = {}
-            if name in timed:
-                if contestant.process.launch.device == "cpu":
-                    noise["page_faults"] = contestant.faults_per_call()
-                contestant.check_again(workload)
-            contestant.release()
-            if name in timed and earns_a_time(name):
-                calls[name] = _Calls(times[contestant], noise)
-        return calls, self._copies(times)
+            if entrant in timed:
+                if entrant.process.launch.device == "cpu":
+                    noise["page_faults"] = entrant.faults_per_call()
+                entrant.check_again(workload)
+            entrant.release()
+            if entrant in timed and earns_a_time(name):
+                calls[name] = _Calls(times[entrant], noise)
+        return calls, copies
 
-    def _copy_alone(self, workload: Workload) -> list[float]:
-        self._make_way("The copy", self._copier, workload)
-        self._copier.prepare_copy(workload.input_bytes)
-        copies = self._copies(self._times([self._copier], self._seconds_each))
-        if not copies:
-            cause = self._copier.verdict.message.partition("\n")[0]
-            self.notes.append(f"No copy was timed for {workload.id}: {cause}")
-        return copies
-
-    def _copies(self, times: dict[Contestant, list[float]]) -> list[float]:
-        self._copier.release()
-        return times.get(self._copier, []) if self._copier.can_run else []
-
-    def _times(
-        self, contestants: list[Contestant], seconds_each: float
-    ) -> dict[Contestant, list[float]]:
-        end = time.monotonic() + seconds_each * len(contestants)
+    def _rounds(
+        self, workload: Workload, timed: list[Entrant], with_copy: bool
+    ) -> tuple[dict[Entrant, list[float]], list[float]]:
+        if with_copy:
+            self._copier.prepare_copy(workload.input_bytes)
+        entrants = timed + [self._copier] * with_copy
+        end = time.monotonic() + self._seconds_each * len(entrants)
 
         def go_on(done: int) -> bool:
             has_time = done < self._least_rounds or time.monotonic() < end
-            return has_time and any(contestant.can_run for contestant in contestants)
+            return has_time and any(entrant.can_run for entrant in entrants)
 
         seconds = min(_ROUND_SECONDS, self._seconds_each / self._least_rounds)
-        rounds = interleave(contestants, seconds, go_on)
-        return {
-            c: [*chain(*without_first(own))] for c, own in zip(contestants, rounds, strict=True)
-        }
+        rounds = interleave(entrants, seconds, go_on)
+        times = {e: [*chain(*without_first(own))] for e, own in zip(entrants, rounds, strict=True)}
+        self._copier.release()
+        return times, times.pop(self._copier, []) if self._copier.can_run else []
+
+    def _alone(self, workload: Workload, name: str, expected_to_fail: set[str]) -> _Calls:
+        entrant = self.entrants[name]
+        cause = _cause(entrant.verdict)
+        self.notes.append(f"Warning: {name} ran {workload.id} again, alone: {cause}")
+        self.stop()  # A framework keeps the memory that it has once used.
+        if not entrant.repeat_turns():
+            return _Calls()
+        calls, _ = self._in_turns(workload, [name], expected_to_fail, with_copy=False)
+        return replace(calls[name], remark=f"timed alone, after: {cause}")
+
+    def _copy_alone(self, workload: Workload) -> list[float]:
+        if cause := _cause(self._copier.verdict):
+            self.notes.append(f"Warning: The copy ran {workload.id} again, alone: {cause}")
+        self.stop()
+        _, copies = self._rounds(workload, [], with_copy=True)
+        if not copies:
+            self.notes.append(
+                f"No copy was timed for {workload.id}: {_cause(self._copier.verdict)}"
+            )
+        return copies
 
     def _timing(
         self, name: str, workload: Workload, calls: _Calls, copies: list[float], is_expected: bool
     ) -> Timing:
-        verdict, times, noise = self.contestants[name].verdict, calls.times, calls.noise
+        entrant, times, noise = self.entrants[name], calls.times, calls.noise
+        verdict = entrant.verdict
         row = {"candidate": name, **workload.identity(), "message": verdict.message}
         if is_expected and (verdict.status == FAILED or verdict.lacks_memory):
             row["status"] = "expected failure"
-        elif verdict.lacks_memory and workload.call().tiles > 1:  # A small input fills no machine.
-            row["status"] = NOT_RUN
+        elif verdict.lacks_memory and entrant.was_large:
+            row |= {"status": NOT_RUN, "message": f"memory ran out, even alone: {verdict.message}"}
         elif verdict.status == FAILED:
             row["status"] = "wrong"
         else:
             row["status"] = "timed" if times else verdict.status
         if times:
             row |= _statistics(workload, times, copies)
+            row["message"] = verdict.message or calls.remark
             noise = noise | {"drift": drift_of(times), "copy_drift": drift_of(copies)}
         return Timing(workload, verdict, times, row, noise)
+
+
+def _cause(verdict: Verdict) -> str:
+    return verdict.message.partition("\n")[0]
 
 
 def _statistics(workload: Workload, times: list[float], copies: list[float]) -> dict[str, Any]:

@@ -57,6 +57,10 @@ class Workload:
         return math.prod(self.shape) * FLOATS[self.dtype].itemsize
 
     @property
+    def is_large(self) -> bool:
+        return math.prod(self.shape) > _BLOCK_ELEMENTS
+
+    @property
     def traffic(self) -> int:
         """The least bytes that must move: x and y; x, dy and dx; both of those; or x alone."""
         return self.input_bytes * {"forward": 2, "backward": 3, "together": 5}.get(self.step, 1)

@@ -10,7 +10,7 @@ import pytest
 
 from normcheck.suites import _workloads
 from normcheck.suites._contestant import Contestant
-from tests.suites.shortage import KILLED, either_way, scripted, side
+from tests.suites.shortage import KILLED, RAISES, either_way, scripted, side
 from tests.support import QUICK_BENCH, ROOT, candidate, environment
 
 LARGE = "--shape=512x512"
@@ -32,6 +32,7 @@ def test_candidates_that_do_not_fit_together_are_timed_apart(cli, shortage):
     table = result.table("bench.csv")
     assert (result.code, list(table["status"])) == (0, ["timed"] * 6)
     assert (table["share_of_copy"] > 0).all()
+    assert list(table["message"].str.startswith("timed alone")) == [False, True, True] * 2
     assert "b.py ran layer_norm/forward/float32/512x512 again, alone" in result.text
 
 
@@ -47,7 +48,7 @@ def test_a_large_case_that_does_not_fit_alone_leaves_the_run_incomplete(cli, sho
     result = cli("bench", short_when_large(shortage), *QUICK_BENCH, LARGE)
     assert statuses(result) == {"kernel.py 8x16": "timed", "kernel.py 512x512": "not run"}
     assert result.code == 2
-    assert "incomplete: memory ran out for kernel.py:layer_norm/forward/" in result.text
+    assert "512x512 was not run: memory ran out, even alone" in result.text
 
 
 @either_way
@@ -56,6 +57,7 @@ def test_it_is_incomplete_without_a_report_too(cli, shortage):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "suites/benchmarks"]
     done = subprocess.run(command + flags, env=environment(), capture_output=True, text=True)
     assert (done.returncode, "memory ran out" in done.stdout) == (2, True)
+    assert "again, alone" in done.stdout
 
 
 @either_way
@@ -72,12 +74,43 @@ def test_a_small_case_that_does_not_fit_alone_is_the_fault_of_the_kernel(cli):
     assert "SIGKILL, which the system sends when memory runs out" in result.text
 
 
+def test_a_large_case_of_one_block_is_not_the_fault_of_the_kernel(cli):
+    kernel = scripted("kernel.py", f"if len(x) == 521: {RAISES}")
+    assert cli("bench", kernel, *QUICK_BENCH, "--shape=521x512").code == 2
+
+
+def test_a_shortage_in_the_small_check_of_a_large_reduction_is_the_fault_of_the_kernel(cli):
+    kernel = candidate(f"""
+        from normcheck import reference
+        def reduce(x, name, abs):
+            if x.shape == (13, 33): {RAISES}
+            return np.asarray(reference.reduce(x, name, abs=abs), x.dtype)
+    """)
+    result = cli("bench", kernel, *QUICK_BENCH, LARGE, "-k=sum and 512x512")
+    assert (result.code, "MemoryError" in result.text) == (1, True)
+
+
 @either_way
-def test_a_leak_shows_again_alone(cli, shortage):
-    # It takes several cases to fill the memory, and that of one case would not.
-    leaky = scripted("kernel.py", f"time.sleep(0.03)\n            if call > 25: {shortage}")
-    shapes = [f"--shape={rows}x16" for rows in range(9, 13)]
-    assert cli("bench", leaky, *QUICK_BENCH, "--benchmark-min-rounds=4", *shapes).code == 1
+def test_a_leak_in_an_earlier_case_shows_again_alone(cli, shortage):
+    steps = f"""leaked = vars(right).setdefault("leaked", [])
+            if len(x) == 8: leaked.append(x)
+            elif len(leaked) > 6: {shortage}"""
+    result = cli("bench", scripted("kernel.py", steps), *QUICK_BENCH, "--shape=9x16")
+    assert (result.code, statuses(result)["kernel.py 9x16"]) == (1, "wrong")
+
+
+def test_a_fault_that_needs_an_earlier_case_outlasts_the_shortage_of_another(cli):
+    stale = scripted("stale.py", 'if vars(right).setdefault("x", x).shape != x.shape: return x')
+    once = scripted("once.py", f"if start == 1: {RAISES}")
+    result = cli("bench", stale, once, *QUICK_BENCH, "--shape=8x32")
+    assert (result.code, statuses(result)["stale.py 8x32"]) == (1, "wrong")
+
+
+def test_what_was_found_stands_when_a_candidate_no_longer_loads(cli):
+    gone = scripted("gone.py", KILLED, on_import=f"if start > 1: {KILLED}")
+    result = cli("bench", scripted("bad.py", "return x"), gone, *QUICK_BENCH)
+    assert result.code == 1
+    assert statuses(result) == {"bad.py 8x16": "wrong", "gone.py 8x16": "not run"}
 
 
 def test_a_wrong_result_gets_no_second_try(cli):
