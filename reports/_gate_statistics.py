@@ -26,6 +26,7 @@ FALSE_ALARMS_IF_IDENTICAL = 0.005  # Matters where the noise is larger than the 
 _MISS_RATE = 0.025  # For each case: a slower one gets through only if its own interval errs.
 _LEAST_SPREAD = 0.01  # A few rounds can agree by luck more closely than any machine does.
 _ODD_SCATTER = 3  # Three generations show so many times their true scatter once in twenty.
+_LEAST_REPEATS = 6  # Only repeated visits tell their own noise from the luck of the processes.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Interval:
     high: float
     is_held_back: bool = False
     """Whether only the stricter rate for identical code keeps it from being a regression."""
+    rests_on_luck: bool = False
+    """Whether it is mostly the processes' luck, which further visits to them cannot narrow."""
 
     @classmethod
     def around(cls, log_ratio: float, error: float, freedom: float, alarms: float) -> "Interval":
@@ -95,7 +98,8 @@ def _intervals(scatters: Sequence["_Scatter"], false_alarms: float) -> list[Inte
     found = []
     for s in scatters:
         error, freedom = s.error(usual, pooled) if s.is_enough else (math.inf, 0)
-        found.append(Interval.around(s.mean, error, freedom, false_alarms / len(scatters)))
+        interval = Interval.around(s.mean, error, freedom, false_alarms / len(scatters))
+        found.append(replace(interval, rests_on_luck=s.is_enough and s.rests_on_luck))
     return found
 
 
@@ -135,6 +139,7 @@ class _Scatter:
         self.jitter = max(of_rounds / (self.rounds - self.generations), _LEAST_SPREAD**2)
         self.noise = max(self.jitter, of_visits / max(1, repeats))
         self.between = float(sizes @ (means - self.mean) ** 2) / (self.generations - 1)
+        self.rests_on_luck = repeats >= _LEAST_REPEATS and self.between > _ODD_SCATTER * self.noise
         self.typical_size = self.rounds * (1 - self.concentration) / (self.generations - 1)
 
     def error(self, usual: float, pooled: int) -> tuple[float, float]:

@@ -63,6 +63,11 @@ class Evidence:
         return self._medians.interval is not None and self._medians.interval.is_held_back
 
     @property
+    def is_undecided_by_luck(self) -> bool:
+        interval = self._medians.interval
+        return self.is_undecided_by_median and interval is not None and interval.rests_on_luck
+
+    @property
     def is_provisional(self) -> bool:
         """Whether it is a regression that only further processes have more to say of."""
         return self._medians.is_provisional or self._means.is_provisional

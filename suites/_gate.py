@@ -107,7 +107,7 @@ class Gate:
                 said = len(cases)
                 say(f"{said} of {len(self._reported())} cases are undecided")
             cases = cases or self._cases_for_spare(left - (1 - _SPARE_SHARE) * budget)
-            fresh = any(case.evidence.is_provisional for case in cases)
+            fresh = self._need_new_processes(cases, left)
             if owed <= 0 and left < 0:
                 cases, owed, fresh = self._cases_for_overtime(), 1, True
             if cases:
@@ -156,6 +156,12 @@ class Gate:
         return [case for case in cases if case.evidence.needs_rounds] or [
             case for case in cases if case.evidence.needs_stretches
         ]
+
+    def _need_new_processes(self, cases: list[_Case], seconds_left: float) -> bool:
+        by_luck = sum(case.evidence.is_undecided_by_luck for case in cases)
+        if 2 * by_luck >= len(cases) and 2 * self._generations.seconds_to_start < seconds_left:
+            return True
+        return any(case.evidence.is_provisional for case in cases)
 
     def _cases_for_spare(self, seconds: float) -> list[_Case]:
         """Those with few stretches, if a visit to each fits into that time."""

@@ -102,6 +102,20 @@ def test_a_head_that_is_unlucky_in_its_first_three_processes_is_no_regression(ga
     assert gate(by_generation(1, 1, 1, 3), by_generation(3, 3, 3, 1)).verdict != "regression"
 
 
+def test_one_unlucky_process_is_outweighed_by_fresh_ones(gate):
+    assert gate(steady(), by_generation(1.1, 1), start_seconds=4).verdict == "fine"
+
+
+def test_no_process_is_started_against_luck_once_the_time_is_short(gate):
+    found = gate(steady(), by_generation(1.1, 1), budget=17, start_seconds=4)
+    assert (found.verdict, found.generations) == ("undecided", 3)
+
+
+def test_noise_between_visits_gets_more_visits_rather_than_more_processes(gate):
+    found = gate(steady(), lambda side: (1.4 if odd(side.visit) else 0.75, 0), start_seconds=4)
+    assert (found.verdict, found.generations) == ("undecided", 3)
+
+
 @pytest.mark.parametrize(("budget", "generations"), [(45, 6), (25, 5), (1, 3)])
 def test_a_regression_is_timed_in_six_generations_if_the_budget_allows(gate, budget, generations):
     found = gate(steady(), steady(1.1), budget, start_seconds=5)
