@@ -58,7 +58,6 @@ class BenchSession:
         self._rows: list[dict[str, Any]] = []
         self._notes: list[str] = []
         self._fault = ""  # The first one that was not a candidate's.
-        self._first_not_run = ""
         try:
             self._descriptions = {spec: c.start() for spec, c in entrants.items()}
             self._workloads = with_stand_ins(self._workloads, entrants.values(), self._notes.append)
@@ -107,9 +106,6 @@ class BenchSession:
             emulated=description.emulated,
         )
         self._rows.append(timing.row)
-        if timing.row["status"] == NOT_RUN:
-            cause = timing.row["message"].partition("\n")[0]
-            self._first_not_run = self._first_not_run or f"{timing.name} was not run: {cause}"
         return timing
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -119,9 +115,9 @@ class BenchSession:
         if self._options.out:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
         else:
-            failures, gaps = self._saved_runs.failures(), [*filter(None, [self._first_not_run])]
-            self.summary = "\n".join([*self._timer.notes, *gaps, *failures])
-            session.exitstatus = exitstatus or (1 if failures else 2 if gaps else 0)
+            failures, gap = self._saved_runs.failures(), self._first_not_run()
+            self.summary = "\n".join(filter(None, [*self._timer.notes, gap, *failures]))
+            session.exitstatus = exitstatus or (1 if failures else 2 if gap else 0)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
@@ -138,6 +134,14 @@ class BenchSession:
         if self.summary:
             terminalreporter.write_line(self.summary)
 
+    def _first_not_run(self) -> str:
+        for timings in self._timings.values():
+            for timing in timings.values():
+                if timing.row["status"] == NOT_RUN:
+                    cause = timing.row["message"].partition("\n")[0]
+                    return f"{timing.name} was not run: {cause}"
+        return ""
+
     def _publish(self, missing: int, exitstatus: int) -> int:
         problem = f"{missing} cases were not run" if missing else ""
         if exitstatus == pytest.ExitCode.INTERRUPTED:
@@ -150,7 +154,7 @@ class BenchSession:
         }
         notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
         notes += [*self._timer.notes, *self._saved_runs.notes()]
-        problem = self._fault or problem or self._first_not_run
+        problem = self._fault or problem or self._first_not_run()
         return self._save(problem, self._saved_runs.failures(), notes)
 
     def _save(self, problem: str, comparison_failures: list[str], notes: list[str]) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._host.candidate import CandidateError
-from normcheck.suites._judge import FAILED, NOT_RUN, PASSED, Verdict, is_out_of_memory
+from normcheck.suites._judge import FAILED, PASSED, Verdict, judge_failed_load
 from normcheck.suites._process import Launch
 from normcheck.suites._workloads import Workload
 
@@ -96,5 +96,4 @@ class Entrant(Contestant):
         except CandidateError as error:
             self.can_run = self._is_loaded = False
             if self.verdict.status != FAILED:
-                lacks_memory = is_out_of_memory(str(error).partition("\n")[0])
-                self.verdict = Verdict(NOT_RUN, str(error), lacks_memory=lacks_memory)
+                self.verdict = judge_failed_load(error)

@@ -263,7 +263,7 @@ class Gate:
             return False
         case.was_renewed = True
         name, failed = ("HEAD", head) if head.verdict.lacks_memory else ("BASE", base)
-        cause = failed.verdict.message.partition("\n")[0]
+        cause = failed.verdict.cause
         self.notes.append(f"Warning: {case.workload.id} was tried again. {name}: {cause}")
         self._read_sources(sides)
         if is_short:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from normcheck.reports._gate_statistics import LEAST_GENERATIONS
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._host.candidate import CandidateError
-from normcheck.suites._judge import is_out_of_memory
+from normcheck.suites._judge import judge_failed_load
 from normcheck.suites._process import Launch
 
 _MANY_CASES = 5
@@ -81,7 +81,7 @@ class Generations:
         try:
             _load(base, head)
         except CandidateError as error:
-            if len(self._alive) == 1 or not is_out_of_memory(str(error).partition("\n")[0]):
+            if len(self._alive) == 1 or not judge_failed_load(error).lacks_memory:
                 raise
             self.save_memory()
             _load(base, head)

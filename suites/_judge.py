@@ -10,6 +10,7 @@ import numpy as np
 from normcheck.reference._dtypes import Array, is_float
 from normcheck.suites._call import Call
 from normcheck.suites._comparison import Worst, worst_element
+from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._host.layouts import same_bits
 from normcheck.suites._ops import OPS, Outputs
 from normcheck.suites._process import KILLED, DiedError
@@ -42,6 +43,11 @@ class Verdict:
     def died(self) -> bool:
         return self.symptom in ("crash", "hang")
 
+    @property
+    def cause(self) -> str:
+        """The message without a traceback, or what the candidate printed."""
+        return self.message.partition("\n")[0]
+
 
 def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
     """The first failure; else a pass if any call was judged; else why none was."""
@@ -69,10 +75,10 @@ def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
 
 def failure(symptom: str, message: str, cause: str = "") -> Verdict:
     """`cause` is the error alone, without a traceback or what the candidate printed."""
-    return Verdict(FAILED, message.strip(), symptom=symptom, lacks_memory=is_out_of_memory(cause))
+    return Verdict(FAILED, message.strip(), symptom=symptom, lacks_memory=_is_out_of_memory(cause))
 
 
-def is_out_of_memory(error: str) -> bool:
+def _is_out_of_memory(error: str) -> bool:
     return any(sign in error for sign in _OUT_OF_MEMORY)
 
 
@@ -92,6 +98,11 @@ def judge_death(error: DiedError) -> Verdict:
     if error.kind == "memory":
         return Verdict(NOT_RUN, f"the candidate's process {error}", lacks_memory=True)
     return failure(error.kind, f"the candidate's process {error}\n{error.output}", str(error))
+
+
+def judge_failed_load(error: CandidateError) -> Verdict:
+    verdict = Verdict(NOT_RUN, str(error))
+    return replace(verdict, lacks_memory=_is_out_of_memory(verdict.cause))
 
 
 def judge_reply(call: Call, route: str, reply: dict[str, Any], level: str) -> Verdict:
@@ -115,7 +126,7 @@ def _raised(call: Call, reply: dict[str, Any]) -> Verdict:
         return Verdict(PASSED)
     if call.reduction and not call.x.size:
         return Verdict(DECLINED, "raises on empty input, as a reduction may")
-    if call.tiles > 1 and is_out_of_memory(reply["error"]):
+    if call.tiles > 1 and _is_out_of_memory(reply["error"]):
         return Verdict(NOT_RUN, "not enough memory", lacks_memory=True)
     kind = reply["error"].partition(":")[0]
     return failure(f"raises {kind}", f"{reply['error']}\n{reply['traceback']}", reply["error"])

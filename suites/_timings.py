@@ -131,7 +131,7 @@ class Timer:
 
     def _alone(self, workload: Workload, name: str, expected_to_fail: set[str]) -> _Calls:
         entrant = self.entrants[name]
-        cause = _cause(entrant.verdict)
+        cause = entrant.verdict.cause
         self.notes.append(f"Warning: {name} ran {workload.id} again, alone: {cause}")
         self.stop()  # A framework keeps the memory that it has once used.
         if not entrant.repeat_turns():
@@ -140,14 +140,12 @@ class Timer:
         return replace(calls[name], remark=f"timed alone, after: {cause}")
 
     def _copy_alone(self, workload: Workload) -> list[float]:
-        if cause := _cause(self._copier.verdict):
+        if cause := self._copier.verdict.cause:
             self.notes.append(f"Warning: The copy ran {workload.id} again, alone: {cause}")
         self.stop()
         _, copies = self._rounds(workload, [], with_copy=True)
         if not copies:
-            self.notes.append(
-                f"No copy was timed for {workload.id}: {_cause(self._copier.verdict)}"
-            )
+            self.notes.append(f"No copy was timed for {workload.id}: {self._copier.verdict.cause}")
         return copies
 
     def _timing(
@@ -169,10 +167,6 @@ class Timer:
             row["message"] = verdict.message or calls.remark
             noise = noise | {"drift": drift_of(times), "copy_drift": drift_of(copies)}
         return Timing(workload, verdict, times, row, noise)
-
-
-def _cause(verdict: Verdict) -> str:
-    return verdict.message.partition("\n")[0]
 
 
 def _statistics(workload: Workload, times: list[float], copies: list[float]) -> dict[str, Any]:

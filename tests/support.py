@@ -102,5 +102,12 @@ def python(source, *arguments, **variables):
     return done.stdout
 
 
+def bench_under_pytest(spec, *flags):
+    """Runs the benchmarks as from a checkout, without a report."""
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "suites/benchmarks"]
+    command += [f"--candidate={spec}", *QUICK_BENCH, "--no-report", *flags]
+    return subprocess.run(command, env=environment(), capture_output=True, text=True)
+
+
 def noise(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)

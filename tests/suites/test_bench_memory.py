@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,7 @@ import pytest
 from normcheck.suites import _workloads
 from normcheck.suites._contestant import Contestant
 from tests.suites.shortage import KILLED, RAISES, either_way, scripted, side
-from tests.support import QUICK_BENCH, ROOT, candidate, environment
+from tests.support import QUICK_BENCH, bench_under_pytest, candidate
 
 LARGE = "--shape=512x512"
 
@@ -53,9 +51,7 @@ def test_a_large_case_that_does_not_fit_alone_leaves_the_run_incomplete(cli, sho
 
 @either_way
 def test_it_is_incomplete_without_a_report_too(cli, shortage):
-    flags = [f"--candidate={short_when_large(shortage)}", *QUICK_BENCH, LARGE, "--no-report"]
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "suites/benchmarks"]
-    done = subprocess.run(command + flags, env=environment(), capture_output=True, text=True)
+    done = bench_under_pytest(short_when_large(shortage), LARGE)
     assert (done.returncode, "memory ran out" in done.stdout) == (2, True)
     assert "again, alone" in done.stdout
 

@@ -1,13 +1,11 @@
 """pytest-benchmark's flags for saving a run, and for comparing with a saved one."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK_BENCH, ROOT, candidate, environment
+from tests.support import QUICK_BENCH, bench_under_pytest, candidate
 
 COMPARE = ("--benchmark-compare", "--benchmark-compare-fail=median:10000%")
 SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.2) or right(*a)"
@@ -66,10 +64,7 @@ def test_an_older_run_never_stands_in_for_a_damaged_one(bench, damage):
 def test_a_comparison_fails_under_pytest_with_no_report_too(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     Path("run.json").write_text("{")
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", ROOT / "suites/benchmarks"]
-    command += [f"--candidate={candidate()}", *QUICK_BENCH, "--no-report"]
-    command += ["--benchmark-compare=run.json"]
-    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    done = bench_under_pytest(candidate(), "--benchmark-compare=run.json")
     assert (done.returncode, "Nothing was compared" in done.stdout) == (1, True)
 
 
