@@ -45,8 +45,6 @@ __global__ void SkipsShuffle(Out) {
 
 __global__ void OutsideOwnMask(Out) { __shfl_xor_sync(0xffff, 0, 1); }
 __global__ void SourceOutsideMask(Out) { __shfl_xor_sync(1u << threadIdx.x % 32, 0, 1); }
-__global__ void SeventeenthBarrier(Out) { NamedBarrier(16, 32); }
-__global__ void PartWarpBarrier(Out) { NamedBarrier(1, 48); }
 __global__ void WritesBefore(Out out) { (out + -1).Store(0); }
 __global__ void WritesPast(Out out) { (out + threadIdx.x + 1).Store(0); }
 __global__ void PastShared(Out) { SharedMemory<int>(256).Load(); }

@@ -12,10 +12,10 @@ def noise(shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
-def misaligned(array):
-    """The same values, starting one element past a 16-byte boundary."""
+def misaligned(array, by=1):
+    """The same values, starting so many elements past a 16-byte boundary."""
     memory = np.empty(array.size + 16, array.dtype)
-    start = -memory.ctypes.data % 16 // array.itemsize + 1
+    start = -memory.ctypes.data % 16 // array.itemsize + by
     copy = memory[start : start + array.size].reshape(array.shape)
     copy[...] = array
     return copy

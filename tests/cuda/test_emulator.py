@@ -63,8 +63,6 @@ def test_everything_runs_once_in_an_order_that_varies_with_the_seed(specimens, b
         ("SkipsShuffle", "a shuffle that not all its threads reach"),
         ("OutsideOwnMask", "but is not in the mask"),
         ("SourceOutsideMask", "which is not in the mask"),
-        ("SeventeenthBarrier", "there is no barrier 16"),
-        ("PartWarpBarrier", "there is no barrier 1 for 48 threads"),
         ("WritesBefore", "outside every buffer"),
         ("WritesPast", "thread 63: write of 4 bytes"),
         ("PastShared", "outside every buffer"),

@@ -26,7 +26,7 @@ def problem(rows, width, dtype="float32"):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("width", [8, 200, 2304, 4096])
+@pytest.mark.parametrize("width", [8, 200, 2304, 4096, 8704])
 def test_held_and_streamed_rows_have_the_same_bits(emulated, dtype, width):
     def outputs(dy, x, gamma):
         found = [emulated.layer_norm(x, gamma, gamma, 1e-5), emulated.rms_norm(x, gamma, 1e-5)]
@@ -36,8 +36,8 @@ def test_held_and_streamed_rows_have_the_same_bits(emulated, dtype, width):
 
     arrays = problem(3, width, dtype)
     aligned = outputs(*arrays)
-    for k in range(3):
-        assert outputs(*arrays[:k], misaligned(arrays[k]), *arrays[k + 1 :]) == aligned
+    for k, by in [(0, 1), (1, 1), (2, 1), (0, 2), (1, 2)]:
+        assert outputs(*arrays[:k], misaligned(arrays[k], by), *arrays[k + 1 :]) == aligned
 
 
 @pytest.mark.parametrize("width", [24, 1001, 4096, 20000])
@@ -100,6 +100,16 @@ def test_a_summary_counts_each_nan_and_infinity(emulated, dtype):
     x[[0, 5, 6, 40000]], x[[1, 20000]], x[39999] = np.nan, np.inf, -np.inf
     summary = emulated.summarize(x, False)
     assert (summary["nan_count"], summary["inf_count"]) == (4, 3)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("odd_one", [3, np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("place", [0, 777, -1])
+def test_a_reduction_alone_has_the_bits_that_it_has_in_a_summary(emulated, dtype, odd_one, place):
+    x = (1 + noise(1001) / 100).astype(dtype)
+    x[place] = odd_one
+    for name, value in emulated.summarize(x, False).items():
+        np.testing.assert_array_equal(emulated.summarize(x, False, [name])[name], value, name)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])

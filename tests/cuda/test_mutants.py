@@ -42,22 +42,23 @@ def backward_error(launchers, x):
     return worst(expected, launchers.layer_norm_grad(dy, x, None, 1e-5))
 
 
-def test_a_removed_barrier_gives_a_wrong_result(emulated, mutant):
-    x = noise((2, 4096))
+def test_a_removed_barrier_makes_the_threads_disagree(emulated, mutant):
+    x, store = noise((2, 4096)), "Store(total);"
     assert forward_error(emulated, x) <= 1
-    assert forward_error(mutant("norm_forward.cu", "team.h", "    Wait();", ""), x) > 1
+    faulty = mutant("norm_forward.cu", "team.h", f"{store}\n      __syncthreads();", store)
+    with pytest.raises(LaunchError, match="that not all its threads reach"):
+        forward_error(faulty, x)
 
 
-def test_shared_memory_reused_too_early_makes_the_warps_disagree(emulated, mutant):
+def test_shared_memory_reused_too_early_gives_a_wrong_result(emulated, mutant):
     x = noise((2, 4096)) + 9  # The offset brings a second reduction.
     assert forward_error(emulated, x) <= 1
-    with pytest.raises(LaunchError, match="a barrier that not all its threads reach"):
-        forward_error(mutant("norm_forward.cu", "team.h", "turn_ ^= 1;", ""), x)
+    assert forward_error(mutant("norm_forward.cu", "team.h", "turn_ ^= 1;", ""), x) > 1
 
 
 @pytest.mark.parametrize(
     "old",
-    ["__syncthreads();", "own_sums(p, slot).Store({})"],
+    ["__syncthreads();", "sums_of(threadIdx.x, slot.index, p).Store({})"],
     ids=["the last barrier", "clearing shared memory"],
 )
 def test_a_step_removed_from_backward_gives_a_wrong_result(emulated, mutant, old):

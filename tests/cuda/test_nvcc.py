@@ -6,6 +6,7 @@ import re
 import pytest
 
 from normcheck.impl import _cuda_build
+from normcheck.impl._recipe import KERNELS
 from normcheck.impl._toolchain import BuildError, find_compiler, run
 from tests.cuda.support import kernels_in, python
 
@@ -73,6 +74,16 @@ def test_every_emulated_kernel_compiles_for_sm_80_and_sm_90():
     compiled = set(re.findall(r"\.text\.(_ZN9normcheck4cuda\w+Kernel\w+)", built))
     assert compiled == kernels_in(_cuda_build.for_emulation(compiler).library())
     assert set(re.findall(r"-arch sm_(\d+)", built)) == {"80", "90"}
+
+
+def test_held_rows_are_written_in_whole_vectors(nvcc):
+    source = KERNELS / "cuda/norm_backward.cu"
+    ptx = run([nvcc, "-std=c++17", "-arch=sm_90", "-ptx", f"-I{KERNELS}", str(source), "-o", "-"])
+    held = [entry for entry in ptx.split(".entry ") if re.match(r"\w+HeldBackwardKernel", entry)]
+    assert len(held) == 8
+    stores = {store for entry in held for store in re.findall(r"\bst\.global\S*", entry)}
+    assert {store for store in stores if not re.search(r"v4\.\w32|v2\.\w64", store)} == set()
+    assert stores
 
 
 def test_a_launch_without_a_device_reports_cudas_error():

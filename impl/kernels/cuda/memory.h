@@ -32,9 +32,10 @@ class Memory {
 
   __host__ __device__ Memory operator+(int64_t count) const { return Memory(start_ + count); }
   __host__ __device__ explicit operator bool() const { return start_ != nullptr; }
-  __host__ __device__ bool HoldsVectors() const {
-    return reinterpret_cast<uintptr_t>(start_) % kVectorBytes == 0;
+  __host__ __device__ bool IsAlignedTo(int bytes) const {
+    return reinterpret_cast<uintptr_t>(start_) % bytes == 0;
   }
+  __host__ __device__ bool HoldsVectors() const { return IsAlignedTo(kVectorBytes); }
 
   template <class U>
   __host__ __device__ auto As() const {
@@ -56,7 +57,18 @@ class Memory {
     for (int k = 0; k < kWords; ++k) reinterpret_cast<Word*>(start_)[k] = words.at[k];
   }
 
+  // As Store, for whole vectors in global memory.
+  NORMCHECK_DEVICE void StoreVectors(const Value& value) const {
+    CheckAccess(start_, sizeof(T), sizeof(Word), true);
+    const Words words = BitCast<Words>(value);
+#pragma unroll
+    for (int k = 0; k < kWords; ++k) StoreWhole(reinterpret_cast<Word*>(start_) + k, words.at[k]);
+  }
+
   NORMCHECK_DEVICE void Prefetch() const { PrefetchToL2(start_); }
+  NORMCHECK_DEVICE void PrefetchVectors(int count) const {
+    BulkPrefetchToL2(start_, count * sizeof(T));
+  }
 
  private:
   template <class Wide, class Otherwise>

@@ -96,7 +96,7 @@ NORMCHECK_DEVICE Moments<Real<T>, kSums> FindMoments(const Row<T, kHeld>& x,
       further(slot, d, sums);
       AddTerms(sums, totals);
     });
-    found.means = Rounded<double>(team.Reduce(totals, AddEach()));
+    found.means = Rounded<double>(team.Sum(totals));
 #pragma unroll
     for (int k = 0; k < kSums; ++k) {
       // A float64 row has no digit to spare for a rounded reciprocal.

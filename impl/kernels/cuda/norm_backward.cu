@@ -23,6 +23,7 @@ struct Backward {
   Memory<T> dx;
   Memory<Values<T>> part_sums;                  // [parts, parameters, vectors]
   Memory<RowGradient<Real<T>>> row_gradients;  // [rows], unless they are held.
+  bool prefetches_early;
 };
 
 template <class T>
@@ -32,58 +33,67 @@ using ColumnTotals = Array<Total<Real<T>>, kLanes<T>>;
 template <bool kCentre, bool kHeld, class T, class Add>
 NORMCHECK_DEVICE void FinishSlot(const Backward<T>& job, const RowGradient<Real<T>>& gradient,
                                  int64_t row, Slot slot, Values<T> x, const Values<T>& dy,
-                                 Add add) {
-  const Values<T> gamma = job.gamma.template At<kHeld>(slot.column, slot.count, 1);
+                                 const Values<T>& gamma, Add add) {
   const Values<T> dx = gradient.template Apply<kCentre>(x, dy, gamma);
   Write<kHeld>(Narrow<T>(dx), job.dx + (row * job.shape.width + slot.column), slot.count);
   add(0, dy, x);
   if constexpr (kCentre) add(1, dy, Filled<T>(1));
 }
 
+// The ColumnSums that a warp of a held block keeps in shared memory.
+template <bool kCentre, class T>
+constexpr int kSumsOfWarp = kSlots<T> * kParameters<kCentre> * kWarp;
+
 template <bool kCentre, class T>
 __global__ void __launch_bounds__(kMostThreads, 1) HeldBackwardKernel(const Backward<T> job) {
-  Team<kNormValueBytes, true> team(job.team_size);
+  Team<kNormValueBytes> team(job.team_size);
   const int64_t width = job.shape.width;
   const Share<T, true> share{team.rank, team.size, width};
-  const int vectors = static_cast<int>(job.vectors), per_team = kParameters<kCentre> * vectors;
-  const auto sums = SharedMemory<ColumnSums<T>>(kTeamBytes);  // [teams, parameters, vectors]
-  // Until the barrier below, a thread touches only the sums of its own columns.
-  const auto own_sums = [&](int parameter, Slot slot) {
-    const int vector = static_cast<uint32_t>(slot.column) / kLanes<T>;
-    return sums + (team.index * per_team + parameter * vectors + vector);
+  // Laid out as [warps, slots, parameters, lanes], so that a thread's own are at fixed distances.
+  const auto sums_of = [](unsigned thread, int slot, int parameter) {
+    return SharedMemory<ColumnSums<T>>(kTeamBytes) +
+           (thread / kWarp * kSumsOfWarp<kCentre, T> + thread % kWarp) +
+           (slot * kParameters<kCentre> + parameter) * kWarp;
   };
   share.ForEachSlot([&](Slot slot) {
-    for (int p = 0; p < kParameters<kCentre>; ++p) own_sums(p, slot).Store({});
+    for (int p = 0; p < kParameters<kCentre>; ++p) sums_of(threadIdx.x, slot.index, p).Store({});
   });
+  const Scales<T, true> gamma(job.gamma, share);
 
 #pragma unroll 1
   for (int64_t row = team.IndexInGrid(); row < job.shape.rows; row += team.InGrid()) {
     const Row<T, true> x(job.x + row * width, share), dy(job.dy + row * width, share);
-    // No other block shares the multiprocessor, so this is what keeps memory busy meanwhile.
-    if (const int64_t next = row + team.InGrid(); next < job.shape.rows) {
-      share.ForEachSlot([&](Slot slot) {
-        (job.x + (next * width + slot.column)).Prefetch();
-        (job.dy + (next * width + slot.column)).Prefetch();
-      });
-    }
-    const auto gradient = FindRowGradient<kCentre>(x, dy, job.gamma, share, team, job.shape);
+    // Few warps share the multiprocessor, so this is what keeps memory busy while they compute.
+    const auto prefetch = [&] {
+      const int64_t next = row + team.InGrid();
+      if (next < job.shape.rows) share.Prefetch(job.x + next * width, job.dy + next * width);
+    };
+    if (job.prefetches_early) prefetch();
+    const auto gradient = FindRowGradient<kCentre>(x, dy, gamma, share, team, job.shape);
+    if (!job.prefetches_early) prefetch();
     share.ForEachSlot([&](Slot slot) {
-      FinishSlot<kCentre, true>(job, gradient, row, slot, x[slot], dy[slot],
+      FinishSlot<kCentre, true>(job, gradient, row, slot, x[slot], dy[slot], gamma[slot],
                                 [&](int parameter, const Values<T>& a, const Values<T>& b) {
-                                  ColumnSums<T> column_sums = own_sums(parameter, slot).Load();
-                                  column_sums.Add(a, b);
-                                  own_sums(parameter, slot).Store(column_sums);
+                                  const auto own = sums_of(threadIdx.x, slot.index, parameter);
+                                  ColumnSums<T> sums = own.Load();
+                                  sums.Add(a, b);
+                                  own.Store(sums);
                                 });
     });
   }
 
   __syncthreads();
+  const int vectors = static_cast<int>(job.vectors), per_part = kParameters<kCentre> * vectors;
 #pragma unroll 1
-  for (int k = threadIdx.x; k < per_team; k += blockDim.x) {
+  for (int k = threadIdx.x; k < per_part; k += blockDim.x) {
+    const int parameter = k >= vectors, vector = k - parameter * vectors;
+    const int slot = vector / team.size;
     ColumnTotals<T> totals{};
 #pragma unroll 1
-    for (int t = 0; t < team.InBlock(); ++t) (sums + (t * per_team + k)).Load().AddTo(totals);
-    (job.part_sums + (int64_t{blockIdx.x} * per_team + k)).Store(Rounded<Real<T>>(totals));
+    for (unsigned thread = vector % team.size; thread < blockDim.x; thread += team.size) {
+      sums_of(thread, slot, parameter).Load().AddTo(totals);
+    }
+    (job.part_sums + (int64_t{blockIdx.x} * per_part + k)).StoreVectors(Rounded<Real<T>>(totals));
   }
 }
 
@@ -95,7 +105,8 @@ __global__ void __launch_bounds__(kMostThreads, 1) MeasureRowsKernel(const Backw
 #pragma unroll 1
   for (int64_t row = team.IndexInGrid(); row < job.shape.rows; row += team.InGrid()) {
     const Row<T, false> x(job.x + row * width, share), dy(job.dy + row * width, share);
-    const auto gradient = FindRowGradient<kCentre>(x, dy, job.gamma, share, team, job.shape);
+    const Scales<T, false> gamma(job.gamma, share);
+    const auto gradient = FindRowGradient<kCentre>(x, dy, gamma, share, team, job.shape);
     if (team.rank == 0) (job.row_gradients + row).Store(gradient);
   }
 }
@@ -117,6 +128,7 @@ __global__ void __launch_bounds__(kMostThreads, 1) StripsKernel(const Backward<T
       };
       FinishSlot<kCentre, false>(
           job, (job.row_gradients + row).Load(), row, slot, read(job.x), read(job.dy),
+          job.gamma.template At<false>(slot.column, slot.count, 1),
           [&](int p, const Values<T>& a, const Values<T>& b) { sums[p].Add(a, b); });
     }
 #pragma unroll
@@ -124,7 +136,7 @@ __global__ void __launch_bounds__(kMostThreads, 1) StripsKernel(const Backward<T
       ColumnTotals<T> totals{};
       sums[p].AddTo(totals);
       (job.part_sums + ((part * kParameters<kCentre> + p) * job.vectors + vector))
-          .Store(Rounded<Real<T>>(totals));
+          .StoreVectors(Rounded<Real<T>>(totals));
     }
   }
 }
@@ -150,7 +162,7 @@ __global__ void __launch_bounds__(kMostThreads, 1) AddPartsKernel(const AddParts
     for (int64_t part = team.rank; part < job.parts; part += team.size) {
       AddTerms((job.part_sums + (part * tasks + task)).Load(), totals);
     }
-    const Values<T> values = Rounded<Real<T>>(team.Reduce(totals, AddEach()));
+    const Values<T> values = Rounded<Real<T>>(team.Sum(totals));
     if (team.rank != 0) continue;
     const bool first = task < job.vectors;
     const Memory<T> to = first ? job.dgamma : job.dbeta;
@@ -163,13 +175,21 @@ __global__ void __launch_bounds__(kMostThreads, 1) AddPartsKernel(const AddParts
   }
 }
 
+// A team of over half the threads is alone on its multiprocessor. With 16-bit rows, which take the
+// most arithmetic for their bytes, it then needs more warps than its row does.
+template <class T>
+int BackwardTeamSize(int64_t width) {
+  const int size = TeamSizeFor<T>(width);
+  return sizeof(T) == 2 && 2 * size > kMostThreads ? std::max(size, kMostThreads * 3 / 4) : size;
+}
+
 template <bool kCentre, class T>
 class BackwardPlan {
  public:
   BackwardPlan(const Norm& norm, const BackwardBuffers& buffers)
       : norm_(norm),
         buffers_(buffers),
-        team_size_(TeamSizeFor<T>(norm.width)),
+        team_size_(BackwardTeamSize<T>(norm.width)),
         vectors_(CeilDiv(norm.width, kLanes<T>)) {}
 
   const char* FitToDevice() {
@@ -178,14 +198,12 @@ class BackwardPlan {
     NORMCHECK_TRY(DeviceAttribute(cudaDevAttrMultiProcessorCount, &multiprocessors));
     NORMCHECK_TRY(DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, &shared_bytes));
     if (CanHold<T>(norm_.width, {buffers_.dy, buffers_.x, buffers_.gamma, buffers_.dx})) {
-      teams_ = static_cast<int>(std::min<int64_t>({kMostThreads / team_size_,
-                                                   (shared_bytes - kTeamBytes) / SumBytesOfTeam(),
-                                                   CeilDiv(norm_.rows, multiprocessors)}));
+      FitTeams(CeilDiv(norm_.rows, multiprocessors), shared_bytes);
     }
     const int64_t least_sums = CeilDiv(norm_.rows, ColumnSums<T>::kMostRows);
-    if (teams_ > 0) {
+    if (blocks_ > 0) {
       // In whole waves of blocks, so that no multiprocessor idles through the last.
-      parts_ = std::min(RoundUp(CeilDiv(least_sums, teams_), multiprocessors),
+      parts_ = std::min(RoundUp(CeilDiv(least_sums, teams_), blocks_ * multiprocessors),
                         CeilDiv(norm_.rows, teams_));
     } else {
       // Enough threads to fill the device, but not so many that the sums rival x in size.
@@ -197,7 +215,7 @@ class BackwardPlan {
   }
 
   int64_t ScratchBytes() const {
-    return PartBytes() + (teams_ > 0 ? 0 : norm_.rows * sizeof(RowGradient<Real<T>>));
+    return PartBytes() + (blocks_ > 0 ? 0 : norm_.rows * sizeof(RowGradient<Real<T>>));
   }
 
   const char* Run(void* scratch, void* stream) const {
@@ -217,7 +235,30 @@ class BackwardPlan {
   }
 
  private:
-  int64_t SumBytesOfTeam() const { return kParameters<kCentre> * vectors_ * sizeof(ColumnSums<T>); }
+  static constexpr int kWarpBytes = kSumsOfWarp<kCentre, T> * sizeof(ColumnSums<T>);
+  static int SharedBytes(int threads) {
+    return kTeamBytes + static_cast<int>(CeilDiv(threads, kWarp)) * kWarpBytes;
+  }
+
+  // Fills a multiprocessor with up to `wanted` teams, as far as its registers and memory go.
+  void FitTeams(int64_t wanted, int shared_bytes) {
+    const int teams = static_cast<int>(std::min<int64_t>(wanted, kMostThreads / team_size_));
+    if (team_size_ > kWarp) {
+      constexpr int kReserved = 1 << 10;  // By CUDA, for each block.
+      teams_ = 1;
+      blocks_ = std::min(teams, (shared_bytes + kReserved) / (SharedBytes(team_size_) + kReserved));
+    } else {
+      teams_ = std::min(teams, (shared_bytes - kTeamBytes) / kWarpBytes * kWarp / team_size_);
+      blocks_ = 1;
+    }
+  }
+
+  // With more bytes ahead than this, L2 drops rows before their use, so they wait for half a row.
+  bool PrefetchesEarly() const {
+    constexpr int64_t kBytesForMultiprocessor = 48 << 10;
+    return int64_t{2 * sizeof(T)} * norm_.width * teams_ * blocks_ < kBytesForMultiprocessor;
+  }
+
   int64_t PartBytes() const { return parts_ * kParameters<kCentre> * vectors_ * sizeof(Values<T>); }
 
   const char* SumParts(void* scratch, void* stream) const {
@@ -230,11 +271,12 @@ class BackwardPlan {
                           {buffers_.gamma, norm_},
                           Memory<T>(buffers_.dx),
                           Memory<Values<T>>(scratch),
-                          Memory<RowGradient<Real<T>>>(static_cast<char*>(scratch) + PartBytes())};
-    if (teams_ > 0) {
-      const int shared_bytes = static_cast<int>(kTeamBytes + teams_ * SumBytesOfTeam());
-      return Launch(HeldBackwardKernel<kCentre, T>, {parts_, teams_ * team_size_, shared_bytes},
-                    stream, job);
+                          Memory<RowGradient<Real<T>>>(static_cast<char*>(scratch) + PartBytes()),
+                          PrefetchesEarly()};
+    if (blocks_ > 0) {
+      const int threads = teams_ * team_size_;
+      return Launch(HeldBackwardKernel<kCentre, T>, {parts_, threads, SharedBytes(threads)}, stream,
+                    job);
     }
     NORMCHECK_TRY(Launch(MeasureRowsKernel<kCentre, T>,
                          GridOfTeams(norm_.rows, team_size_, kNormValueBytes), stream, job));
@@ -245,7 +287,8 @@ class BackwardPlan {
   const BackwardBuffers& buffers_;
   const int team_size_;
   const int64_t vectors_;
-  int teams_ = 0;  // In a block that holds its rows; zero if they cannot be held.
+  int blocks_ = 0;  // That hold their rows, on each multiprocessor. Zero if they cannot be held.
+  int teams_ = 0;   // In each of those.
   int64_t parts_ = 0;
 };
 

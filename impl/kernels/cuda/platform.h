@@ -18,15 +18,27 @@ __device__ __forceinline__ void* SharedMemoryStart() {
   return shared_memory;
 }
 
-// Barrier `id`, of 1 to 15, for `threads` threads in whole warps. Unlike bar.sync, this form does
-// not assume that the threads of a warp arrive together.
-__device__ __forceinline__ void NamedBarrier(int id, int threads) {
-  asm volatile("barrier.sync %0, %1;" : : "r"(id), "r"(threads) : "memory");
-}
-
 __device__ __forceinline__ void PrefetchToL2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
 }
+
+#if __CUDA_ARCH__ >= 900
+constexpr bool kHasBulkPrefetch = true;
+#else
+constexpr bool kHasBulkPrefetch = false;
+#endif
+
+// Of whole, aligned vectors. Unlike many plain prefetches, it holds up no load that follows it.
+__device__ __forceinline__ void BulkPrefetchToL2(const void* address, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+               :
+               : "l"(__cvta_generic_to_global(address)), "r"(bytes));
+#endif
+}
+
+// nvcc may split a plain assignment into four stores, each of which visits every sector.
+__device__ __forceinline__ void StoreWhole(uint4* global, uint4 value) { __stwb(global, value); }
 
 // Hides from the compiler that `value` never changes. It would compute all that follows from the
 // value ahead of a loop, and run out of registers to keep it in.

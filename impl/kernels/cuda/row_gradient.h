@@ -37,14 +37,14 @@ struct RowGradient {
 template <bool kCentre, class T, bool kHeld, class Team>
 NORMCHECK_DEVICE RowGradient<Real<T>> FindRowGradient(const Row<T, kHeld>& x,
                                                       const Row<T, kHeld>& dy,
-                                                      const Parameter<T>& gamma,
+                                                      const Scales<T, kHeld>& gamma,
                                                       const Share<T, kHeld>& share, Team& team,
                                                       const RowShape& shape) {
   using R = Real<T>;
   constexpr int kSums = kCentre ? 4 : 2, kWd = kSums / 2, kW = kSums - 1;
   const auto moments = FindMoments<kCentre, kSums>(
       x, share, team, shape, [&](Slot slot, const Values<T>& d, Array<R, kSums>& sums) {
-        const Values<T> g = dy[slot], scales = gamma.template At<kHeld>(slot.column, slot.count, 1);
+        const Values<T> g = dy[slot], scales = gamma[slot];
 #pragma unroll
         for (int k = 0; k < kLanes<T>; ++k) {
           const R w = g[k] * scales[k];

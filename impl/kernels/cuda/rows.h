@@ -19,8 +19,8 @@ constexpr int kSlots = sizeof(T) == 4 ? 8 : 4;
 template <class T>
 int TeamSizeFor(int64_t width) {
   const int64_t vectors = CeilDiv(width, kLanes<T>);
-  // Eight threads cover a 128-byte line with each access.
-  return TeamSize(std::max(std::min<int64_t>(vectors, 8), CeilDiv(vectors, kSlots<T>)));
+  // Four threads cover two sectors with each access. More would spend a short row on shuffles.
+  return TeamSize(std::max(std::min<int64_t>(vectors, 4), CeilDiv(vectors, kSlots<T>)));
 }
 
 template <class T>
@@ -62,6 +62,21 @@ struct Share {
       }
     }
   }
+
+  // The team starts to bring two rows into L2.
+  NORMCHECK_DEVICE void Prefetch(Memory<const T> a, Memory<const T> b) const {
+    static_assert(kHeld);
+    const int columns = static_cast<int>(width);
+    if constexpr (kHasBulkPrefetch) {
+      if (rank == 0) a.PrefetchVectors(columns), b.PrefetchVectors(columns);
+    } else {
+      constexpr int kLine = 128 / sizeof(T);
+#pragma unroll 1
+      for (int k = Opaque(rank) * kLine; k < columns; k += Opaque(size) * kLine) {
+        (a + k).Prefetch(), (b + k).Prefetch();
+      }
+    }
+  }
 };
 
 template <class T, bool kHeld>
@@ -89,6 +104,34 @@ class Row {
 
   Memory<const T> start_;
   uint4 held_[kHeld ? kSlots<T> : 1] = {};
+};
+
+// A thread's share of gamma, for all its rows. Beside held rows L1 is too small for gamma, so as
+// much of it as fits is kept in registers.
+template <class T, bool kHeld>
+class Scales {
+  static constexpr int kKept = kHeld ? 4 : 0;  // Slots.
+
+ public:
+  NORMCHECK_DEVICE Scales(const Parameter<T>& gamma, const Share<T, kHeld>& share) : gamma_(gamma) {
+    if constexpr (kHeld) {
+      share.ForEachSlot([&](Slot slot) {
+        if (slot.index < kKept) kept_[slot.index] = Fetch(slot);
+      });
+    }
+  }
+
+  NORMCHECK_DEVICE Values<T> operator[](Slot slot) const {
+    return slot.index < kKept ? kept_[slot.index] : Fetch(slot);
+  }
+
+ private:
+  NORMCHECK_DEVICE Values<T> Fetch(Slot slot) const {
+    return gamma_.template At<kHeld>(slot.column, slot.count, 1);
+  }
+
+  const Parameter<T>& gamma_;
+  Values<T> kept_[kHeld ? kKept : 1] = {};
 };
 
 }  // namespace normcheck::cuda

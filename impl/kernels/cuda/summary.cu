@@ -1,6 +1,6 @@
-// All nine reductions and both counts in one pass over memory. Each thread tallies its vectors,
-// each block merges its threads, and a second kernel merges the blocks. The grid follows from the
-// count alone, so the bits are the same on every run.
+// Any of the nine reductions, and both counts, in one pass over memory. Each thread tallies its
+// vectors, each block merges its threads, and a second kernel merges the blocks. The grid follows
+// from the count and the model of GPU, so the bits vary neither by run nor by what else is asked.
 
 #include "cuda/launch.h"
 #include "cuda/rows.h"
@@ -9,8 +9,10 @@
 namespace normcheck::cuda {
 
 constexpr int kSummaryThreads = 256;
+constexpr int kSummaryBlocksAtOnce = 4;  // On a multiprocessor.
 constexpr int64_t kMostSummaryBlocks = 2048;
 constexpr int64_t kLeastPerThread = 64;  // Elements, so that merging takes little of the time.
+constexpr int64_t kMostPerThread = 4096;  // While blocks last, so that its sums stay accurate.
 
 // Stands for every integer dtype and bool, which share one kernel.
 struct AnyInteger {};
@@ -57,60 +59,82 @@ struct Elements {
   }
 };
 
-// Calls add(values, count) for each of this thread's vectors.
+// Calls add(values, count) for each of this thread's vectors. All but the tensor's last are whole,
+// and for those `count` is a constant.
 template <class T, class Add>
 NORMCHECK_DEVICE void ForEachVector(const Elements& x, Add add) {
   const Team<kVectorBytes> alone(1);
-  const int64_t step = alone.InGrid() * kLanes<T>;
-  const auto read = [&](int64_t i) {
-    if (i >= x.count) return Vector<T>{};
-    return Read<false, kLanes<T>>(x.start.As<T>() + i, StreamedSlot<T>(i, x.count).count);
+  const int64_t step = alone.InGrid() * kLanes<T>, whole = x.count - x.count % kLanes<T>;
+  const auto read = [&](int64_t i, int count) {
+    return BitCast<uint4>(Read<false, kLanes<T>>(x.start.As<T>() + i, count));
+  };
+  const auto read_whole = [&](int64_t i) { return i < whole ? read(i, kLanes<T>) : uint4{}; };
+  const auto widened = [&](uint4 bits) {
+    // For abs, these masks of the odd and even words clear each sign.
+    const uint32_t odd = !x.abs ? ~0u : sizeof(T) == 2 ? 0x7fff7fff : 0x7fffffff;
+    const uint32_t even = sizeof(T) == 8 ? ~0u : odd;
+    bits = {bits.x & even, bits.y & odd, bits.z & even, bits.w & odd};
+    return Widen(BitCast<Vector<T>>(bits));
   };
   int64_t i = alone.IndexInGrid() * kLanes<T>;
-  // Two vectors are on their way while a third is added.
-  Vector<T> next = read(i), after_next = read(i + step);
 #pragma unroll 1
-  for (; i < x.count; i += step) {
-    Values<T> values = Widen(next);
-    next = after_next;
-    after_next = read(i + 2 * step);
+  while (i < whole) {
+    constexpr int kBatch = sizeof(T) == 8 ? 2 : 3;  // On their way at once. More would spill.
+    uint4 batch[kBatch];
 #pragma unroll
-    for (int k = 0; k < kLanes<T>; ++k) values[k] = x.abs ? fabs(values[k]) : values[k];
-    add(values, StreamedSlot<T>(i, x.count).count);
+    for (int k = 0; k < kBatch; ++k) batch[k] = read_whole(i + k * step);
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      if (i >= whole) break;
+      add(widened(batch[k]), kLanes<T>);
+      i += step;
+    }
+  }
+  if (i < x.count) {
+    const int count = static_cast<int>(x.count - i);
+    add(widened(read(i, count)), count);
   }
 }
 
 // Floats of up to 32 bits cannot leave the range of a double, and leave it 29 digits to spare. So
 // plain sums do, about an anchor of the thread's own, which cancels by no more than its own count.
 template <class T>
-NORMCHECK_DEVICE Tally TallyNarrowFloats(const Elements& x) {
+NORMCHECK_DEVICE Tally TallyNarrowFloats(const Elements& x, const Needs& needs) {
   Tally tally;
   float min = INFINITY, max = -INFINITY;
   double own_anchor = 0, deviations = 0, squares = 0, sizes = 0;
-  int64_t added = 0;
+  int added = 0;
   ForEachVector<T>(x, [&](const Values<T>& values, int count) {
     if (added == 0) own_anchor = values[0];
     added += count;
-    double product = 1;
+    const auto each = [&](auto body) {
 #pragma unroll
-    for (int k = 0; k < kLanes<T>; ++k) {
-      if (k < count) {
-        const double value = values[k], d = value - own_anchor;
-        min = fmin(min, values[k]);
-        max = fmax(max, values[k]);
-        deviations += d;
-        squares = fma(d, d, squares);
-        sizes += fabs(value);
-        product *= value;
+      for (int k = 0; k < kLanes<T>; ++k) {
+        if (k < count) body(k);
       }
-      if (k % 4 == 3) {
+    };
+    float zero = 0;  // Unless a value is not finite.
+    each([&](int k) { zero = fma(values[k], 0.0f, zero); });
+    if (zero != 0) each([&](int k) { tally.CountIfNotFinite(values[k]); });
+    if (needs.extremes || zero != 0) {
+      each([&](int k) { min = fmin(min, values[k]), max = fmax(max, values[k]); });
+    }
+    if (!(needs.deviations || needs.sizes || needs.product)) return;
+
+    Array<double, kLanes<T>> wide;
+    each([&](int k) { wide[k] = values[k]; });
+    if (needs.sizes) each([&](int k) { sizes += fabs(wide[k]); });
+    if (needs.product) {
+      double product = 1;
+      each([&](int k) {
+        product *= wide[k];
+        if (k % 4 < 3 && k < count - 1) return;
         tally.MultiplyBy(product);
         product = 1;
-      }
+      });
     }
-    if (sizes < INFINITY) return;
-#pragma unroll
-    for (int k = 0; k < kLanes<T>; ++k) tally.CountIfNotFinite(values[k]);
+    if (needs.deviations) each([&](int k) { deviations += wide[k] -= own_anchor; });
+    if (needs.squares) each([&](int k) { squares = fma(wide[k], wide[k], squares); });
   });
   const DoubleDouble gap = DoubleDouble::Sum(own_anchor, -x.Anchor()), own{deviations};
   tally.unit = 0;
@@ -123,25 +147,24 @@ NORMCHECK_DEVICE Tally TallyNarrowFloats(const Elements& x) {
 }
 
 template <class T>
-NORMCHECK_DEVICE Tally TallyAsDoubles(const Elements& x) {
-  const double anchor = x.Anchor();
-  Tally tally;
-  tally.RaiseUnit(ClampedExponent(fabs(anchor), Tally::kExponentLimit));
+NORMCHECK_DEVICE Tally TallyAsDoubles(const Elements& x, const Needs& needs) {
+  Tallier tallier(x.Anchor(), needs);
   if constexpr (std::is_same_v<T, double>) {
     ForEachVector<double>(x, [&](const Values<double>& values, int count) {
-      tally.Add(values[0], anchor);
-      if (count > 1) tally.Add(values[1], anchor);
+      tallier.Add(values[0]);
+      if (count > 1) tallier.Add(values[1]);
     });
   } else {
     const Team<kVectorBytes> alone(1);
 #pragma unroll 1
-    for (int64_t i = alone.IndexInGrid(); i < x.count; i += alone.InGrid()) tally.Add(x[i], anchor);
+    for (int64_t i = alone.IndexInGrid(); i < x.count; i += alone.InGrid()) tallier.Add(x[i]);
   }
-  return tally;
+  return tallier.tally;
 }
 
 struct Summarise {
   Elements x;
+  Needs needs;
   int blocks;
   Memory<Tally> tallies;  // One for each block.
   bool as_doubles;
@@ -155,12 +178,13 @@ NORMCHECK_DEVICE Tally MergedOverBlock(const Tally& own) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kSummaryThreads) TallyKernel(const Summarise job) {
+__global__ void __launch_bounds__(kSummaryThreads, kSummaryBlocksAtOnce)
+    TallyKernel(const Summarise job) {
   Tally tally;
   if constexpr (std::is_same_v<T, double> || std::is_same_v<T, AnyInteger>) {
-    tally = TallyAsDoubles<T>(job.x);
+    tally = TallyAsDoubles<T>(job.x, job.needs);
   } else {
-    tally = TallyNarrowFloats<T>(job.x);
+    tally = TallyNarrowFloats<T>(job.x, job.needs);
   }
   tally = MergedOverBlock(tally);
   if (threadIdx.x == 0) (job.tallies + blockIdx.x).Store(tally);
@@ -188,15 +212,31 @@ __global__ void __launch_bounds__(kSummaryThreads) SummariseKernel(const Summari
   if (job.inf_count) job.inf_count.Store(tally.infinities);
 }
 
+inline Needs NeedsOf(const SummaryBuffers& buffers) {
+  const auto any = [&](auto... reductions) { return (false || ... || buffers.values[reductions]); };
+  const bool squares = any(kStd, kVariance, kL2);
+  return {any(kMin, kMax), squares || any(kSum, kMean), squares, any(kL1), any(kProd)};
+}
+
 inline const char* LaunchSummary(const Elements& x, const SummaryBuffers& buffers, void* scratch,
                                  void* stream) {
   if (x.count < 0) return "the count of elements must not be negative";
   if (x.dtype < DType::kFloat16 || x.dtype > DType::kUint64) return "x has an unknown dtype";
+  int multiprocessors;
+  NORMCHECK_TRY(DeviceAttribute(cudaDevAttrMultiProcessorCount, &multiprocessors));
   const int64_t threads = CeilDiv(x.count, kLeastPerThread);
-  const int blocks =
-      static_cast<int>(std::min(CeilDiv(threads, kSummaryThreads), kMostSummaryBlocks));
-  Summarise job{x,  blocks, Memory<Tally>(scratch), x.dtype > DType::kFloat32,
-                {}, Memory<int64_t>(buffers.nan_count), Memory<int64_t>(buffers.inf_count)};
+  const int64_t whole_waves = RoundUp(CeilDiv(x.count, kSummaryThreads * kMostPerThread),
+                                      kSummaryBlocksAtOnce * multiprocessors);
+  const int blocks = static_cast<int>(
+      std::min({CeilDiv(threads, kSummaryThreads), whole_waves, kMostSummaryBlocks}));
+  Summarise job{x,
+                NeedsOf(buffers),
+                blocks,
+                Memory<Tally>(scratch),
+                x.dtype > DType::kFloat32,
+                {},
+                Memory<int64_t>(buffers.nan_count),
+                Memory<int64_t>(buffers.inf_count)};
   for (int k = 0; k < kReductionCount; ++k) job.values[k] = Memory<float>(buffers.values[k]);
 
   const auto grid = [](int count, int64_t threads_wanted) {

@@ -9,6 +9,12 @@
 
 namespace normcheck::cuda {
 
+// The parts of a tally that the reductions asked for depend on. The others are not kept up,
+// but for this: the extremes always see an infinity, since a sum takes its sign from them.
+struct Needs {
+  bool extremes, deviations, squares, sizes, product;
+};
+
 struct alignas(kVectorBytes) Tally {
   static constexpr int kExponentLimit = 1022;
 
@@ -43,23 +49,10 @@ struct alignas(kVectorBytes) Tally {
     exponent += shift;
   }
 
-  NORMCHECK_DEVICE void CountIfNotFinite(double x) {
+  template <class R>
+  NORMCHECK_DEVICE void CountIfNotFinite(R x) {
     nans += x != x;
     infinities += fabs(x) == INFINITY;
-  }
-
-  NORMCHECK_DEVICE void Add(double x, double anchor) {
-    CountIfNotFinite(x);
-    min = fmin(min, x);
-    max = fmax(max, x);
-    const int size = ClampedExponent(fabs(x), kExponentLimit);
-    MultiplyBy(x * PowerOfTwo(-size));
-    exponent += size;
-    RaiseUnit(size);
-    const DoubleDouble d = DoubleDouble::Sum(InUnits(x), -InUnits(anchor));
-    deviations = deviations + d;
-    squares = squares + d * d;
-    sizes = sizes + DoubleDouble{fabs(InUnits(x))};
   }
 
   static NORMCHECK_DEVICE Tally Merged(Tally a, Tally b) {
@@ -108,6 +101,55 @@ struct alignas(kVectorBytes) Tally {
     for (int k = 0; k < kReductionCount; ++k) values[k] = nans ? NAN : values[k];
     return values;
   }
+};
+
+// Adds to a tally values of any magnitude, one by one.
+class Tallier {
+ public:
+  NORMCHECK_DEVICE Tallier(double anchor, const Needs& needs) : anchor_(anchor), needs_(needs) {
+    MakeRoomFor(anchor);
+  }
+
+  NORMCHECK_DEVICE void Add(double x) {
+    if (!(fabs(x) < limit_)) {
+      MakeRoomFor(x);
+      tally.CountIfNotFinite(x);
+      Include(x);
+    }
+    if (needs_.extremes) Include(x);
+    if (needs_.product) {
+      const int size = ClampedExponent(fabs(x), Tally::kExponentLimit);
+      tally.MultiplyBy(x * PowerOfTwo(-size));
+      tally.exponent += size;
+    }
+    const double scaled = x * factor_;
+    if (needs_.deviations) {
+      const DoubleDouble d = DoubleDouble::Sum(scaled, -origin_);
+      tally.deviations = tally.deviations + d;
+      if (needs_.squares) tally.squares = tally.squares + d * d;
+    }
+    if (needs_.sizes) tally.sizes = tally.sizes + DoubleDouble{fabs(scaled)};
+  }
+
+  Tally tally;
+
+ private:
+  NORMCHECK_DEVICE void MakeRoomFor(double x) {
+    tally.RaiseUnit(ClampedExponent(fabs(x), Tally::kExponentLimit));
+    factor_ = tally.InUnits(1);
+    origin_ = tally.InUnits(anchor_);
+    limit_ = PowerOfTwo(static_cast<int>(tally.unit) + 1);
+  }
+
+  NORMCHECK_DEVICE void Include(double x) {
+    tally.min = fmin(tally.min, x);
+    tally.max = fmax(tally.max, x);
+  }
+
+  const double anchor_;
+  const Needs& needs_;
+  double factor_, origin_;  // One and the anchor, in the tally's units.
+  double limit_;            // Finite. A value below it leaves the unit as it is.
 };
 
 }  // namespace normcheck::cuda

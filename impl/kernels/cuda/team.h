@@ -1,4 +1,4 @@
-// A team is the threads that share a row: part of a warp, a warp, or several warps of one block.
+// A team is the threads that share a row: part of a warp, a warp, or a block of several warps.
 // Teams never wait for each other, so each may loop as often as its own data needs.
 #pragma once
 
@@ -21,9 +21,19 @@ inline int TeamSize(int64_t threads) {
   return size;
 }
 
-// Without kNamedBarriers, a team of several warps must be the whole block. With them a block
-// claims all 16 barriers, which limits how many blocks a multiprocessor can hold.
-template <int kValueBytes, bool kNamedBarriers = false>
+struct AddEach {
+  template <class T, int kCount>
+  NORMCHECK_DEVICE Array<T, kCount> operator()(Array<T, kCount> a,
+                                               const Array<T, kCount>& b) const {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) a[k] = a[k] + b[k];
+    return a;
+  }
+};
+
+// A team of several warps is a whole block. Named barriers would let several share one, but
+// compute-sanitizer reports false races in a block whose teams meet unequally often.
+template <int kValueBytes>
 class Team {
  public:
   NORMCHECK_DEVICE explicit Team(int size)
@@ -48,39 +58,92 @@ class Team {
     }
     value = AcrossLanes(value, merge, kWarp, ~0u);
 
-    // With two sets of slots in turn, a fast warp cannot overwrite what a slow one has yet to read.
-    turn_ ^= 1;
     const int warps = size / kWarp;
-    const auto slot = [&](int warp) {
-      const int first = kNamedBarriers ? index * warps : 0;
-      return SharedMemory<V>((2 * (first + warp) + turn_) * kValueBytes);
-    };
-    if (lane == 0) slot(rank / kWarp).Store(value);
-    Wait();
-    const int span = 1 << (32 - __clz(warps - 1));
-    const int warp = lane & (span - 1);
-    return AcrossLanes(warp < warps ? slot(warp).Load() : V{}, merge, span, ~0u);
+    NextTurn();
+    if (lane == 0) SlotOf<V>(rank / kWarp).Store(value);
+    __syncthreads();
+    const int span = PowerOfTwoFor(warps), warp = lane & (span - 1);
+    return AcrossLanes(warp < warps ? SlotOf<V>(warp).Load() : V{}, merge, span, ~0u);
+  }
+
+  // Adds each of the totals over the team; all threads get the same bits. Neighbouring lanes first
+  // deal the totals out among them, so that the later shuffles move one total rather than all.
+  template <class V, int kCount>
+  NORMCHECK_DEVICE Array<V, kCount> Sum(Array<V, kCount> totals) {
+    static_assert(sizeof(totals) <= kValueBytes);
+    const int size = Opaque(this->size), lane = threadIdx.x % kWarp;
+    if (size < kWarp) {
+      return AcrossLanes(totals, AddEach(), size, (~0u >> (kWarp - size)) << (lane - rank));
+    }
+    const int own = lane % kCount;
+    V total = Dealt(totals);
+#pragma unroll
+    for (int step = kCount; step < kWarp; step *= 2) total = total + Swapped(total, step, ~0u);
+
+    if (size > kWarp) {
+      const int warps = size / kWarp, span = PowerOfTwoFor(warps);
+      NextTurn();
+      if (lane < kCount) (SlotOf<V>(rank / kWarp) + own).Store(total);
+      __syncthreads();
+      total = {};
+#pragma unroll
+      for (int first = 0; first < kMostThreads / kWarp; first += kWarp / kCount) {
+        const int warp = first + (lane / kCount & (span - 1));
+        if (warp < warps) total = total + (SlotOf<V>(warp) + own).Load();
+      }
+#pragma unroll
+      for (int step = kCount; step < kWarp; step *= 2) {
+        if (step < span * kCount) total = total + Swapped(total, step, ~0u);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) totals[k] = kCount > 1 ? Swapped(total, own ^ k, ~0u) : total;
+    return totals;
   }
 
  private:
-  NORMCHECK_DEVICE void Wait() const {
-    if constexpr (kNamedBarriers) {
-      NamedBarrier(1 + index, size);
+  static NORMCHECK_DEVICE int PowerOfTwoFor(int count) { return 1 << (32 - __clz(count - 1)); }
+
+  // With two sets of slots in turn, a fast warp cannot overwrite what a slow one has yet to read.
+  NORMCHECK_DEVICE void NextTurn() { turn_ ^= 1; }
+
+  template <class V>
+  NORMCHECK_DEVICE Memory<V> SlotOf(int warp) const {
+    return SharedMemory<V>((turn_ * (kMostThreads / kWarp) + warp) * kValueBytes);
+  }
+
+  // The value of the lane whose number differs from this one's in the bits of `difference`.
+  template <class V>
+  static NORMCHECK_DEVICE V Swapped(const V& value, int difference, unsigned mask) {
+    constexpr int kWords = sizeof(V) / 8;
+    auto words = BitCast<Array<unsigned long long, kWords>>(value);
+#pragma unroll
+    for (int k = 0; k < kWords; ++k) words[k] = __shfl_xor_sync(mask, words[k], difference);
+    return BitCast<V>(words);
+  }
+
+  // Lane k of each kCount lanes gets total k of them all.
+  template <class V, int kCount>
+  static NORMCHECK_DEVICE V Dealt(const Array<V, kCount>& totals) {
+    if constexpr (kCount == 1) {
+      return totals[0];
     } else {
-      __syncthreads();
+      constexpr int kHalf = kCount / 2;
+      const bool upper = threadIdx.x & kHalf;
+      Array<V, kHalf> kept;
+#pragma unroll
+      for (int k = 0; k < kHalf; ++k) {
+        const V a = totals[k], b = totals[k + kHalf];
+        kept[k] = (upper ? V{b} : V{a}) + Swapped(upper ? V{a} : V{b}, kHalf, ~0u);
+      }
+      return Dealt(kept);
     }
   }
 
   template <class V, class Merge>
   static NORMCHECK_DEVICE V AcrossLanes(V value, Merge merge, int span, unsigned mask) {
-    constexpr int kWords = sizeof(V) / 8;
 #pragma unroll 1
-    for (int distance = span / 2; distance > 0; distance /= 2) {
-      auto words = BitCast<Array<unsigned long long, kWords>>(value);
-#pragma unroll
-      for (int k = 0; k < kWords; ++k) words[k] = __shfl_xor_sync(mask, words[k], distance);
-      value = merge(value, BitCast<V>(words));
-    }
+    for (int step = span / 2; step > 0; step /= 2) value = merge(value, Swapped(value, step, mask));
     return value;
   }
 

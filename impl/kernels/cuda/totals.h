@@ -50,16 +50,6 @@ NORMCHECK_DEVICE double PowerOfTwo(int exponent) {
 template <class R>
 using Total = std::conditional_t<std::is_same_v<R, float>, double, DoubleDouble>;
 
-struct AddEach {
-  template <class T, int kCount>
-  NORMCHECK_DEVICE Array<T, kCount> operator()(Array<T, kCount> a,
-                                               const Array<T, kCount>& b) const {
-#pragma unroll
-    for (int k = 0; k < kCount; ++k) a[k] = a[k] + b[k];
-    return a;
-  }
-};
-
 template <class R, int kCount>
 NORMCHECK_DEVICE void AddTerms(const Array<R, kCount>& terms, Array<Total<R>, kCount>& totals) {
 #pragma unroll
@@ -98,8 +88,12 @@ class ColumnSums {
     }
 #pragma unroll
     for (int k = 0; k < kLanes<T> / 2; ++k) {
-      pairs_[k] =
-          BitCast<Bits>(lost[2 * k]) >> kHalf | (BitCast<Bits>(lost[2 * k + 1]) & kUpperHalf);
+      const Bits even = BitCast<Bits>(lost[2 * k]), odd = BitCast<Bits>(lost[2 * k + 1]);
+      if constexpr (sizeof(R) == 4) {
+        pairs_[k] = __byte_perm(even, odd, 0x7632);  // The same in one instruction.
+      } else {
+        pairs_[k] = even >> kHalf | (odd & kUpperHalf);
+      }
     }
   }
 

@@ -33,24 +33,80 @@ NORMCHECK_DEVICE Values<T> Filled(Real<T> value) {
   return values;
 }
 
+// 16-bit elements travel in pairs. One by one they would take twice the accesses, and the compiler
+// would split even an aligned vector into a register for each.
+template <int kCount>
+using Pairs = Array<uint32_t, kCount / 2>;
+
+template <int kCount>
+NORMCHECK_DEVICE Pairs<kCount> ReadPairs(Memory<const uint16_t> from, int count) {
+  Pairs<kCount> pairs{};
+  if (count < kCount) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      if (k < count) pairs[k / 2] |= uint32_t{(from + k).Load()} << 16 * (k % 2);
+    }
+  } else if (from.IsAlignedTo(4)) {
+#pragma unroll
+    for (int k = 0; k < kCount / 2; ++k) pairs[k] = (from.As<uint32_t>() + k).Load();
+  } else {
+    uint32_t before = uint32_t{from.Load()} << 16;
+#pragma unroll
+    for (int k = 0; k < kCount / 2; ++k) {
+      const auto at = from + (2 * k + 1);
+      const uint32_t word = 2 * k + 2 < kCount ? at.template As<uint32_t>().Load() : at.Load();
+      pairs[k] = before >> 16 | word << 16;
+      before = word;
+    }
+  }
+  return pairs;
+}
+
+template <int kCount>
+NORMCHECK_DEVICE void WritePairs(const Pairs<kCount>& pairs, Memory<uint16_t> to, int count) {
+  if (count < kCount) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      if (k < count) (to + k).Store(static_cast<uint16_t>(pairs[k / 2] >> 16 * (k % 2)));
+    }
+  } else if (to.IsAlignedTo(4)) {
+#pragma unroll
+    for (int k = 0; k < kCount / 2; ++k) (to.As<uint32_t>() + k).Store(pairs[k]);
+  } else {
+    to.Store(static_cast<uint16_t>(pairs[0]));
+#pragma unroll
+    for (int k = 1; k < kCount / 2; ++k) {
+      (to + (2 * k - 1)).template As<uint32_t>().Store(pairs[k - 1] >> 16 | pairs[k] << 16);
+    }
+    (to + (kCount - 1)).Store(static_cast<uint16_t>(pairs[kCount / 2 - 1] >> 16));
+  }
+}
+
 // Without kWhole, only `count` elements exist and they may be misaligned. The rest read as zero.
 template <bool kWhole, int kCount, class T>
 NORMCHECK_DEVICE Array<T, kCount> Read(Memory<const T> from, int count) {
-  if (kWhole || (count == kCount && from.HoldsVectors())) {
-    return from.template As<Array<T, kCount>>().Load();
-  }
-  Array<T, kCount> elements{};
+  const bool whole = kWhole || (count == kCount && from.HoldsVectors());
+  if constexpr (sizeof(T) == 2) {
+    const auto bits = from.template As<uint16_t>();
+    return BitCast<Array<T, kCount>>(whole ? bits.template As<Pairs<kCount>>().Load()
+                                           : ReadPairs<kCount>(bits, count));
+  } else {
+    if (whole) return from.template As<Array<T, kCount>>().Load();
+    Array<T, kCount> elements{};
 #pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    if (k < count) elements[k] = (from + k).Load();
+    for (int k = 0; k < kCount; ++k) {
+      if (k < count) elements[k] = (from + k).Load();
+    }
+    return elements;
   }
-  return elements;
 }
 
 template <bool kWhole, int kCount, class T>
 NORMCHECK_DEVICE void Write(const Array<T, kCount>& elements, Memory<T> to, int count) {
   if (kWhole || (count == kCount && to.HoldsVectors())) {
-    to.template As<Array<T, kCount>>().Store(elements);
+    to.template As<Array<T, kCount>>().StoreVectors(elements);
+  } else if constexpr (sizeof(T) == 2) {
+    WritePairs<kCount>(BitCast<Pairs<kCount>>(elements), to.template As<uint16_t>(), count);
   } else {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
@@ -64,7 +120,7 @@ NORMCHECK_DEVICE Array<Real<T>, kCount> Widen(const Array<T, kCount>& elements) 
   if constexpr (sizeof(T) > 2) {
     return elements;
   } else {
-    const auto pairs = BitCast<Array<uint32_t, kCount / 2>>(elements);
+    const auto pairs = BitCast<Pairs<kCount>>(elements);
     Array<float, kCount> values;
 #pragma unroll
     for (int k = 0; k < kCount / 2; ++k) {
@@ -86,7 +142,7 @@ NORMCHECK_DEVICE Array<T, kCount> Narrow(const Array<Real<T>, kCount>& values) {
   if constexpr (sizeof(T) > 2) {
     return values;
   } else {
-    Array<uint32_t, kCount / 2> pairs;
+    Pairs<kCount> pairs;
 #pragma unroll
     for (int k = 0; k < kCount / 2; ++k) {
       if constexpr (std::is_same_v<T, __half>) {

@@ -22,7 +22,7 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace normcheck::emulator {
 namespace {
 
-constexpr int kWarp = 32, kBarriers = 16;
+constexpr int kWarp = 32;
 // The odd part keeps the tops of the stacks out of each other's cache sets.
 constexpr size_t kStackBytes = (64 << 10) + 320;
 
@@ -36,11 +36,6 @@ struct Fiber {
   unsigned long long sent, received;
 };
 
-struct Barrier {
-  int threads, line;
-  std::vector<int> waiting;
-};
-
 Fiber fibers[kMostThreads];
 int fiber_count = 0;
 jmp_buf host;
@@ -48,7 +43,8 @@ jmp_buf host;
 const Kernel* running;
 Random* order;
 std::vector<int> runnable;
-Barrier barriers[kBarriers];
+unsigned at_barrier;
+int barrier_line;
 unsigned at_shuffle[kMostThreads];  // The lanes that have arrived, kept by the mask's first thread.
 char fault[256];
 
@@ -84,9 +80,9 @@ __attribute__((noinline)) void AddFiber() {
   ++fiber_count;
 }
 
-// Wakes threads first to first + count - 1, in a random order that keeps each warp together.
-void WakeByWarps(int first, int count) {
-  const int warps = (count + kWarp - 1) / kWarp;
+// Wakes the block's threads, in a random order that keeps each warp together.
+void WakeByWarps() {
+  const int count = blockDim.x, warps = (count + kWarp - 1) / kWarp;
   int shuffled[kMostThreads / kWarp];
   std::iota(shuffled, shuffled + warps, 0);
   std::shuffle(shuffled, shuffled + warps, *order);
@@ -94,29 +90,20 @@ void WakeByWarps(int first, int count) {
     const int flip = (*order)() % kWarp;
     for (int lane = 0; lane < kWarp; ++lane) {
       const int thread = shuffled[w] * kWarp + (lane ^ flip);
-      if (thread < count) runnable.push_back(first + thread);
+      if (thread < count) runnable.push_back(thread);
     }
   }
 }
 
-void Arrive(int id, int threads, int line) {
-  Barrier& barrier = barriers[id];
-  if (barrier.waiting.empty()) {
-    barrier.threads = threads;
-    barrier.line = line;
-  } else if (barrier.threads != threads || barrier.line != line) {
-    Fault("it waits at the barrier on line %d for %d threads, but others on line %d for %d", line,
-          threads, barrier.line, barrier.threads);
+void Arrive(int line) {
+  if (at_barrier > 0 && line != barrier_line) {
+    Fault("it waits at the barrier on line %d, but others on line %d", line, barrier_line);
   }
-  barrier.waiting.push_back(threadIdx.x);
+  barrier_line = line;
   fibers[threadIdx.x].state = Fiber::kAtBarrier;
-  if (static_cast<int>(barrier.waiting.size()) == threads) {
-    const auto [first, last] = std::minmax_element(barrier.waiting.begin(), barrier.waiting.end());
-    if (*first % kWarp || *last - *first != threads - 1) {
-      Fault("barrier %d is met by threads that are not a run of whole warps", id);
-    }
-    WakeByWarps(*first, threads);
-    barrier.waiting.clear();
+  if (++at_barrier == blockDim.x) {
+    at_barrier = 0;
+    WakeByWarps();
   }
   Suspend();
 }
@@ -175,28 +162,20 @@ std::string RunBlock(const Kernel& kernel, Random& random) {
   while (fiber_count < threads) AddFiber();
   for (int k = 0; k < threads; ++k) fibers[k].started = false;
   std::fill_n(at_shuffle, threads, 0);
-  for (Barrier& barrier : barriers) barrier.waiting.clear();
+  at_barrier = 0;
   running = &kernel;
   order = &random;
   fault[0] = 0;
   runnable.clear();
-  WakeByWarps(0, threads);
+  WakeByWarps();
   if (!_setjmp(host)) RunNext();
   return fault[0] ? fault : Unfinished();
 }
 
 }  // namespace normcheck::emulator
 
-void __syncthreads(int line) { normcheck::emulator::Arrive(0, blockDim.x, line); }
+void __syncthreads(int line) { normcheck::emulator::Arrive(line); }
 
 unsigned long long __shfl_xor_sync(unsigned mask, unsigned long long value, int lane_mask) {
   return normcheck::emulator::Shuffle(mask, value, lane_mask);
-}
-
-void normcheck::cuda::NamedBarrier(int id, int threads, int line) {
-  using namespace emulator;
-  if (id < 1 || id >= kBarriers || threads < kWarp || threads % kWarp) {
-    Fault("there is no barrier %d for %d threads: ids are 1 to 15, for whole warps", id, threads);
-  }
-  Arrive(id, threads, line);
 }

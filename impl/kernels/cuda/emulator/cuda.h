@@ -29,6 +29,11 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 using std::fabs, std::fma, std::fmax, std::fmin, std::ldexp, std::sqrt;
 inline double rsqrt(double x) { return 1 / std::sqrt(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  const auto byte = [&](int k) { return (bytes >> 8 * (selector >> 4 * k & 7) & 0xff) << 8 * k; };
+  return static_cast<uint32_t>(byte(0) | byte(1) | byte(2) | byte(3));
+}
 
 // The line tells two barriers apart.
 void __syncthreads(int line = __builtin_LINE());
@@ -78,9 +83,14 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
 namespace normcheck::cuda {
 
 void* SharedMemoryStart();
-void NamedBarrier(int id, int threads, int line = __builtin_LINE());
 void CheckAccess(const void* address, size_t bytes, size_t alignment, bool writes);
 inline void PrefetchToL2(const void* address) { CheckAccess(address, 1, 1, false); }
+constexpr bool kHasBulkPrefetch = true;
+inline void BulkPrefetchToL2(const void* address, uint32_t bytes) {
+  CheckAccess(address, bytes, 16, false);
+  CheckAccess(static_cast<const char*>(address) + bytes, 0, 16, false);
+}
+inline void StoreWhole(uint4* global, uint4 value) { *global = value; }
 inline uint32_t Opaque(uint32_t value) { return value; }
 
 }  // namespace normcheck::cuda
