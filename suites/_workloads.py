@@ -105,7 +105,8 @@ def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, d
     values = random.standard_normal(block)
     if reduction == "prod":  # A product of noise underflows, and then could not be judged.
         values = np.sign(values)
-        values.flat[-1] *= 1 + random.integers(1, 5) / 64
+        # Raised to the number of tiles, this stays under 1e30.
+        values.flat[-1] *= 1 + random.integers(1, 5) / max(64, tiles / 4)
     x = values.astype(FLOATS[dtype])
     return Call(op, x, reduction=reduction, abs=variant.abs, tiles=tiles)
 

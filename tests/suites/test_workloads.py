@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from normcheck import reference
 from normcheck.suites._call import Call
 from normcheck.suites._ops import OPS
-from normcheck.suites._workloads import workloads
+from normcheck.suites._workloads import GPU_SHAPES, workloads
 
 NAMES = reference.ALLOWED_REDUCTIONS + reference.ALLOWED_NORMS
 
@@ -55,3 +55,13 @@ def test_the_gold_of_a_large_workload_takes_less_memory_than_its_input(step):
     finally:
         tracemalloc.stop()
     assert peak < workload.input_bytes / 2
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [*GPU_SHAPES, (1025, 2**17), (2**21, 4096)])
+def test_every_reduction_of_a_huge_workload_can_be_judged(dtype, shape):
+    for workload in workloads([], [dtype], [shape]):
+        for draw in range(2 * (workload.step in NAMES)):
+            call = workload.call(draw)
+            expected = OPS["reduce"].expect(call, "standard", {"value": np.float32(0)})["value"]
+            assert expected.judged, f"{workload.id}: {expected.reason}"
