@@ -33,6 +33,14 @@ class Framework:
         """The GPU in use. Raises if `device` is "gpu" and there is none."""
         return ""
 
+    @property
+    def operations(self) -> Any:
+        """The module with its `tile` and `reshape`."""
+        return self.library
+
+    def all(self, flags: Any) -> bool:
+        return bool(flags.all())
+
     def expect(self, arrays: Iterable[Array]) -> None:
         """Called with the arrays of a call, before they are uploaded."""
 
@@ -124,6 +132,9 @@ class TensorFlow(Framework):
             return config.experimental.get_device_details(gpu).get("device_name", "GPU")
         raise RuntimeError("TensorFlow finds no GPU")
 
+    def all(self, flags: Any) -> bool:
+        return bool(self.library.reduce_all(flags))
+
     def upload(self, array: Array) -> Any:
         tensor = self.library.convert_to_tensor(array)
         # TensorFlow keeps an interim copy of the array until some tensor is freed, as this one is.
@@ -164,6 +175,10 @@ class Jax(Framework):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self._always_x64 = bool(self.library.config.jax_enable_x64)
+
+    @property
+    def operations(self) -> Any:
+        return self.library.numpy
 
     def expect(self, arrays: Iterable[Array]) -> None:
         # Without x64, a float64 input becomes float32. With it, a kernel's own jnp.zeros is

@@ -75,7 +75,10 @@ class Placed:
         guard = _GUARD_BYTES // array.itemsize
         self._window = (shape, strides, guard + offset)
         self._length = length + 2 * guard
-        memory = self._fresh_memory()
+        self._place()
+
+    def _place(self) -> None:
+        framework, memory = self._framework, self._fresh_memory()
         if framework.has_views:
             self._memory = framework.upload(memory)
             self.value: Any = framework.view(self._memory, *self._window)

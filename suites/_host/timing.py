@@ -10,10 +10,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from normcheck.reference._dtypes import Array
 from normcheck.suites import _cores
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import Candidate, case_of
 from normcheck.suites._host.clocks import CpuClock, GpuClock
+from normcheck.suites._host.device_tiles import PlacedOnDevice
 from normcheck.suites._host.frameworks import NotDifferentiableError
 from normcheck.suites._host.heap import Heap
 from normcheck.suites._host.layouts import Placed
@@ -112,7 +116,7 @@ class _Bench:
         watched = [name for name in self._placed if name not in self._candidate.overwrites]
         return {
             "route": self._step.route,
-            "outputs": {name: snapshot(name, value, self._call) for name, value in outputs.items()},
+            "outputs": {name: self._snapshot(name, value) for name, value in outputs.items()},
             "changed": [name for name in watched if self._placed[name].values_changed()],
             "overrun": [],
             "stale": [],
@@ -139,6 +143,12 @@ class _Bench:
     def sources(self) -> dict[str, str]:
         return self._sources.files(self._candidate.module)
 
+    def _snapshot(self, name: str, value: Any) -> Array | None:
+        x, block = self._placed["x"], None
+        if isinstance(x, PlacedOnDevice) and name in ("y", "dx"):
+            block = x.common_block(value)
+        return snapshot(name, value, self._call) if block is None else np.stack([block, block])
+
     def _time_step(self) -> float:
         ready, run, wait = self._ready(), self._step.run, self._candidate.framework.wait
         return self._clock.time(lambda: wait(run(ready)))
@@ -151,9 +161,11 @@ class _Bench:
         framework = self._candidate.framework
         for name in names:
             array = self._call.arrays[name]
+            tiles = self._call.tiles if name in ("x", "dy") else 1
             if name in self._placed and framework.has_views:
                 self._placed[name].refill(array)
+            elif tiles > 1 and framework.device == "gpu" and framework.module != "numpy":
+                self._placed[name] = PlacedOnDevice(framework, array, tiles=tiles)
             else:
-                tiles = self._call.tiles if name in ("x", "dy") else 1
                 self._placed[name] = Placed(framework, array, tiles=tiles)
             framework.wait(self._placed[name].value)
