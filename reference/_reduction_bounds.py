@@ -86,7 +86,8 @@ def _arithmetic_error(
     n = values.size * tiles
     c = arithmetic.c(n)
     if name == "prod":
-        return float(np.expm1((8 + n) * arithmetic.u) * size)
+        rounding = np.count_nonzero(np.abs(values) != 1) * tiles
+        return float(np.expm1((8 + rounding) * arithmetic.u) * size)
     if name in ("l1", "l2"):
         return c * size
     scaled, exponent = scaled_to_one(values)

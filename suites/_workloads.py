@@ -105,8 +105,8 @@ def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, d
     values = random.standard_normal(block)
     if reduction == "prod":  # A product of noise underflows, and then could not be judged.
         values = np.sign(values)
-        # Raised to the number of tiles, this stays under 1e30.
-        values.flat[-1] *= 1 + random.integers(1, 5) / max(64, tiles / 4)
+        # Raised to the number of tiles, this stays under 1e30, even once it is rounded.
+        values.flat[-1] *= 1 + (1 + draw) / max(64, 2 ** (tiles - 1).bit_length() / 16)
     x = values.astype(FLOATS[dtype])
     return Call(op, x, reduction=reduction, abs=variant.abs, tiles=tiles)
 

@@ -65,3 +65,15 @@ def test_every_reduction_of_a_huge_workload_can_be_judged(dtype, shape):
             call = workload.call(draw)
             expected = OPS["reduce"].expect(call, "standard", {"value": np.float32(0)})["value"]
             assert expected.judged, f"{workload.id}: {expected.reason}"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(13, 33), (4096, 4096), *GPU_SHAPES])
+def test_a_product_of_half_the_input_or_of_the_other_draw_is_wrong(dtype, shape):
+    workload = next(w for w in workloads([], [dtype], [shape]) if w.step == "prod")
+    first, second = (
+        OPS["reduce"].expect(workload.call(draw), "standard", {"value": np.float32(0)})["value"]
+        for draw in range(2)
+    )
+    for wrong in (0, np.sqrt(np.abs(second.gold)), np.abs(first.gold)):
+        assert second.error_over_bound(np.float32(np.copysign(wrong, second.gold))) > 1
