@@ -50,7 +50,7 @@ const char* Launch(void (*kernel)(Arguments), const Grid& grid, void* stream, Ar
         Message(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most)));
   }
   void* pointers[] = {&arguments};
-  return Message(cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(grid.blocks)),
+  return Message(cudaLaunchKernel(Launchable(kernel), dim3(static_cast<unsigned>(grid.blocks)),
                                   dim3(grid.threads), pointers, grid.shared_bytes,
                                   static_cast<cudaStream_t>(stream)));
 }

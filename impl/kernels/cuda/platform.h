@@ -13,6 +13,12 @@
 
 namespace normcheck::cuda {
 
+// Early versions of CUDA 12 launch no kernel through its own type of pointer.
+template <class Kernel>
+const void* Launchable(Kernel* kernel) {
+  return reinterpret_cast<const void*>(kernel);
+}
+
 __device__ __forceinline__ void* SharedMemoryStart() {
   extern __shared__ uint4 shared_memory[];
   return shared_memory;

@@ -82,6 +82,11 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
 // What cuda/platform.h defines on a GPU.
 namespace normcheck::cuda {
 
+template <class Kernel>
+Kernel* Launchable(Kernel* kernel) {
+  return kernel;
+}
+
 void* SharedMemoryStart();
 void CheckAccess(const void* address, size_t bytes, size_t alignment, bool writes);
 inline void PrefetchToL2(const void* address) { CheckAccess(address, 1, 1, false); }
