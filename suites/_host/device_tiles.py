@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from normcheck.reference._dtypes import Array
-from normcheck.suites._host.frameworks import to_numpy
+from normcheck.suites._host.frameworks import Framework, to_numpy
 from normcheck.suites._host.layouts import Placed, same_bits
+
+_MOST_ELEMENTS = 2**31 - 1  # TensorFlow's GPU reductions count in 32 bits, and then see nothing.
+
+
+def place(framework: Framework, array: Array, tiles: int) -> Placed:
+    is_on_gpu = framework.device == "gpu" and framework.module != "numpy"
+    suits = is_on_gpu and tiles > 1 and tiles * array.size <= _MOST_ELEMENTS
+    return (PlacedOnDevice if suits else Placed)(framework, array, tiles=tiles)
 
 
 class PlacedOnDevice(Placed):

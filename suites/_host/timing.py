@@ -17,7 +17,7 @@ from normcheck.suites import _cores
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import Candidate, case_of
 from normcheck.suites._host.clocks import CpuClock, GpuClock
-from normcheck.suites._host.device_tiles import PlacedOnDevice
+from normcheck.suites._host.device_tiles import PlacedOnDevice, place
 from normcheck.suites._host.frameworks import NotDifferentiableError
 from normcheck.suites._host.heap import Heap
 from normcheck.suites._host.layouts import Placed
@@ -161,11 +161,9 @@ class _Bench:
         framework = self._candidate.framework
         for name in names:
             array = self._call.arrays[name]
-            tiles = self._call.tiles if name in ("x", "dy") else 1
             if name in self._placed and framework.has_views:
                 self._placed[name].refill(array)
-            elif tiles > 1 and framework.device == "gpu" and framework.module != "numpy":
-                self._placed[name] = PlacedOnDevice(framework, array, tiles=tiles)
             else:
-                self._placed[name] = Placed(framework, array, tiles=tiles)
+                tiles = self._call.tiles if name in ("x", "dy") else 1
+                self._placed[name] = place(framework, array, tiles)
             framework.wait(self._placed[name].value)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from normcheck.suites._host.device_tiles import PlacedOnDevice
+from normcheck.suites._host.device_tiles import PlacedOnDevice, place
 from normcheck.suites._host.frameworks import FRAMEWORKS, to_numpy
 from normcheck.suites._host.layouts import Placed, same_bits
 from tests.support import noise
@@ -27,15 +27,15 @@ def test_an_input_is_the_one_that_the_host_would_build(framework, dtype, shape):
     assert not placed.values_changed()
 
 
-@pytest.mark.parametrize("place", [(0, 0), (4, 1), (-1, -1), ...])
+@pytest.mark.parametrize("where", [(0, 0), (4, 1), (-1, -1), ...])
 @pytest.mark.parametrize("value", [7, np.nan])
-def test_one_odd_element_is_never_hidden_by_the_other_tiles(framework, place, value):
+def test_one_odd_element_is_never_hidden_by_the_other_tiles(framework, where, value):
     placed = PlacedOnDevice(framework, noise(2, 3), tiles=TILES)
     changed = np.array(to_numpy(placed.value))
-    changed[place] = value
+    changed[where] = value
     placed.value = framework.upload(changed)
     assert placed.values_changed()
-    is_uniform = place is ... and value == 7
+    is_uniform = where is ... and value == 7
     assert (placed.common_block(placed.value) is not None) == is_uniform
 
 
@@ -60,3 +60,19 @@ def test_a_donated_input_counts_as_changed():
     placed = PlacedOnDevice(FRAMEWORKS["jax"]("cpu"), noise(2, 3), tiles=TILES)
     placed.value.delete()
     assert placed.values_changed()
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "tiles", "kind"),
+    [
+        ("torch", "gpu", 2**21 - 1, PlacedOnDevice),
+        ("torch", "gpu", 2**21, Placed),
+        ("torch", "gpu", 1, Placed),
+        ("torch", "cpu", 2, Placed),
+        ("numpy", "gpu", 2, Placed),
+    ],
+)
+def test_only_tiles_that_a_gpu_can_count_stay_on_it(monkeypatch, name, device, tiles, kind):
+    for each in (Placed, PlacedOnDevice):
+        monkeypatch.setattr(each, "_place", lambda self: None)
+    assert type(place(FRAMEWORKS[name](device), noise(1, 1024), tiles)) is kind
