@@ -113,7 +113,7 @@ class Launchers(ABC):
         outputs = [dx, dgamma, self._empty([norm.width], param_dtype, x) if centre else None]
         buffers, size = self._pointers(*inputs, *outputs), c_int64()
         with self._stream(inputs, outputs):
-            self._call("backward_scratch", byref(norm), buffers, byref(size))
+            self._call("backward_scratch", byref(norm), byref(size))
         scratch = self._empty([size.value], "uint8", x)
         with self._stream(inputs, [*outputs, scratch]) as stream:
             self._call("backward", byref(norm), buffers, self._pointer(scratch), stream)

@@ -14,7 +14,7 @@ _ROWS = 7  # Odd, so that an offset that wraps at a power of two lands on anothe
 
 def run(device: Device, elements: int) -> None:
     generator = torch.Generator().manual_seed(0)
-    for width in (1024, 1023):  # Held, and streamed.
+    for width in (1024, 1023, 16385):  # Held, ragged and streamed.
         copies = elements // (_ROWS * width) + 2
         small = {"x": torch.randn(_ROWS, width, generator=generator).bfloat16()}
         small |= {

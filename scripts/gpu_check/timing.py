@@ -19,7 +19,7 @@ from scripts.gpu_check.device import Device
 from scripts.gpu_check.outcomes import FINISHED
 
 _DTYPES = ("float16", "bfloat16", "float32")
-_WIDTHS = (1024, 2048, 4096, 5120, 8192, 12288, 16384)
+_WIDTHS = (1024, 2048, 4096, 5120, 8192, 8704, 12288, 14336, 16384)
 _BYTES_OF_X = 512 << 20
 _ROUNDS, _CALLS = 5, 5
 

@@ -19,10 +19,11 @@ def _norms(multiprocessors: int) -> list[tuple[int, int, int]]:
     return [
         (40 * multiprocessors + 1, 8, 0),  # Many teams to a warp.
         (9, 1024, 0),
-        (6 * multiprocessors, 2304, 0),  # Teams of several warps share a block, and it loops.
+        (6 * multiprocessors, 2304, 0),  # Blocks of several warps share a multiprocessor.
         (3, 16384, 0),  # The widest row that is held, and the most shared memory.
         (2, 16392, 0),
         (5, 2048, 1),
+        (multiprocessors + 1, 8707, 0),  # Each row is aligned differently, and a block loops.
         (5000, 3, 0),  # So many parts that several warps add them.
         (0, 8, 0),
     ]

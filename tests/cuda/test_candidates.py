@@ -23,7 +23,7 @@ def test_the_emulated_kernels_conform_at_strict_and_every_one_is_reached(tmp_pat
     library = _cuda_build.for_emulation(find_compiler()).library()
     assert {name for name, _ in launches} == kernels_in(library)
     # Teams within a warp share a block of 128; larger ones are a block, of any number of warps.
-    for kernel in ("ForwardKernel", "MeasureRowsKernel", "HeldBackwardKernel"):
+    for kernel in ("ForwardKernel", "HeldBackwardKernel"):
         sizes = {size for name, size in launches if kernel in name}
         assert sizes >= {64, 96, 128, 512}, kernel
 

@@ -27,7 +27,7 @@ def problem(rows, width, dtype="float32"):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("width", [8, 200, 2304, 4096, 8704])
-def test_held_and_streamed_rows_have_the_same_bits(emulated, dtype, width):
+def test_held_ragged_and_streamed_rows_have_the_same_bits(emulated, dtype, width):
     def outputs(dy, x, gamma):
         found = [emulated.layer_norm(x, gamma, gamma, 1e-5), emulated.rms_norm(x, gamma, 1e-5)]
         for gradient in (emulated.layer_norm_grad, emulated.rms_norm_grad):
@@ -38,6 +38,8 @@ def test_held_and_streamed_rows_have_the_same_bits(emulated, dtype, width):
     aligned = outputs(*arrays)
     for k, by in [(0, 1), (1, 1), (2, 1), (0, 2), (1, 2)]:
         assert outputs(*arrays[:k], misaligned(arrays[k], by), *arrays[k + 1 :]) == aligned
+    emulated.configure(shared_kib=48)  # Too little for the sums of the wider rows.
+    assert outputs(*arrays) == aligned
 
 
 @pytest.mark.parametrize("width", [24, 1001, 4096, 20000])
@@ -57,7 +59,9 @@ def test_an_output_may_take_the_place_of_its_input(emulated, width):
 @pytest.mark.parametrize(
     ("multiprocessors", "shared_kib"), [(1, 48), (40, 64), (128, 99), (108, 163), (132, 227)]
 )
-@pytest.mark.parametrize("shape", [(3000, 16), (280, 1024), (150, 2304), (3, 16384), (9000, 3)])
+@pytest.mark.parametrize(
+    "shape", [(3000, 16), (280, 1024), (150, 2304), (9, 4099), (3, 16384), (9000, 3)]
+)
 def test_backward_fits_itself_to_the_device(emulated, multiprocessors, shared_kib, shape):
     emulated.configure(multiprocessors, shared_kib)
     dy, x, gamma = problem(*shape)
@@ -66,7 +70,7 @@ def test_backward_fits_itself_to_the_device(emulated, multiprocessors, shared_ki
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("shape", [(5000, 128), (300, 4096), (1024, 1023)])
+@pytest.mark.parametrize("shape", [(5000, 128), (300, 4096), (1024, 1023), (48, 16385)])
 def test_rows_too_small_to_change_a_plain_sum_still_count(emulated, dtype, shape):
     emulated.configure(multiprocessors=1)
     dy = np.full(shape, np.finfo(dtype).eps * 0.49, dtype)

@@ -79,7 +79,8 @@ def test_every_emulated_kernel_compiles_for_sm_80_and_sm_90():
 def test_held_rows_are_written_in_whole_vectors(nvcc):
     source = KERNELS / "cuda/norm_backward.cu"
     ptx = run([nvcc, "-std=c++17", "-arch=sm_90", "-ptx", f"-I{KERNELS}", str(source), "-o", "-"])
-    held = [entry for entry in ptx.split(".entry ") if re.match(r"\w+HeldBackwardKernel", entry)]
+    name = r"\w+HeldBackwardKernel\w+AccessE0"
+    held = [entry for entry in ptx.split(".entry ") if re.match(name, entry)]
     assert len(held) == 8
     stores = {store for entry in held for store in re.findall(r"\bst\.global\S*", entry)}
     assert {store for store in stores if not re.search(r"v4\.\w32|v2\.\w64", store)} == set()

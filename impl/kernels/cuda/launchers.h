@@ -21,9 +21,7 @@ extern "C" {
 // RMSNorm ignores beta.
 const char* normcheck_cuda_forward(const Norm* norm, const ForwardBuffers* buffers, void* stream);
 
-// The answer holds for these very buffers, since their alignment chooses the kernel.
-const char* normcheck_cuda_backward_scratch(const Norm* norm, const BackwardBuffers* buffers,
-                                            int64_t* bytes);
+const char* normcheck_cuda_backward_scratch(const Norm* norm, int64_t* bytes);
 const char* normcheck_cuda_backward(const Norm* norm, const BackwardBuffers* buffers, void* scratch,
                                     void* stream);
 

@@ -51,9 +51,9 @@ struct Moments {
 };
 
 // The power of two that brings the larger of max|x| and sqrt(epsilon) to about 1.
-template <class T, bool kHeld, class Team>
-NORMCHECK_DEVICE Real<T> ScaleFor(const Row<T, kHeld>& x, const Share<T, kHeld>& share, Team& team,
-                                  const RowShape& shape) {
+template <class T, Access kAccess, class Team>
+NORMCHECK_DEVICE Real<T> ScaleFor(const Row<T, kAccess>& x, const Share<T, kAccess>& share,
+                                  Team& team, const RowShape& shape) {
   Real<T> peak = 0;
   share.ForEachSlot([&](Slot slot) {
     const Values<T> values = x[slot];
@@ -67,9 +67,9 @@ NORMCHECK_DEVICE Real<T> ScaleFor(const Row<T, kHeld>& x, const Share<T, kHeld>&
 }
 
 // further(slot, d, sums) adds a slot's terms to any sums beyond those of d^2 and d.
-template <bool kCentre, int kSums, class T, bool kHeld, class Team, class Further>
-NORMCHECK_DEVICE Moments<Real<T>, kSums> FindMoments(const Row<T, kHeld>& x,
-                                                     const Share<T, kHeld>& share, Team& team,
+template <bool kCentre, int kSums, class T, Access kAccess, class Team, class Further>
+NORMCHECK_DEVICE Moments<Real<T>, kSums> FindMoments(const Row<T, kAccess>& x,
+                                                     const Share<T, kAccess>& share, Team& team,
                                                      const RowShape& shape, Further further) {
   using R = Real<T>;
   // Between these, neither d^2 nor a product of d with a gradient leaves the range of a float.

@@ -1,7 +1,7 @@
 // LayerNorm and RMSNorm backward. The rows are dealt into parts, each part sums its own dgamma and
 // dbeta, and a last kernel adds the parts in a fixed order: no atomics, so no varying bits.
 //
-// Where rows can be held, a part is a block that stays on its multiprocessor, with its sums in
+// Where rows fit in registers, a part is a block that stays on its multiprocessor, with its sums in
 // shared memory, and x and dy are read once. Otherwise one kernel measures the rows, and another
 // reads them again in strips of columns, with its sums in registers.
 
@@ -30,12 +30,12 @@ template <class T>
 using ColumnTotals = Array<Total<Real<T>>, kLanes<T>>;
 
 // Writes a slot of dx, and calls add(parameter, a, b) for its terms a * b of dgamma and dbeta.
-template <bool kCentre, bool kHeld, class T, class Add>
+template <bool kCentre, bool kWhole, class T, class Add>
 NORMCHECK_DEVICE void FinishSlot(const Backward<T>& job, const RowGradient<Real<T>>& gradient,
                                  int64_t row, Slot slot, Values<T> x, const Values<T>& dy,
                                  const Values<T>& gamma, Add add) {
   const Values<T> dx = gradient.template Apply<kCentre>(x, dy, gamma);
-  Write<kHeld>(Narrow<T>(dx), job.dx + (row * job.shape.width + slot.column), slot.count);
+  Write<kWhole>(Narrow<T>(dx), job.dx + (row * job.shape.width + slot.column), slot.count);
   add(0, dy, x);
   if constexpr (kCentre) add(1, dy, Filled<T>(1));
 }
@@ -44,11 +44,11 @@ NORMCHECK_DEVICE void FinishSlot(const Backward<T>& job, const RowGradient<Real<
 template <bool kCentre, class T>
 constexpr int kSumsOfWarp = kSlots<T> * kParameters<kCentre> * kWarp;
 
-template <bool kCentre, class T>
+template <bool kCentre, class T, Access kAccess>
 __global__ void __launch_bounds__(kMostThreads, 1) HeldBackwardKernel(const Backward<T> job) {
   Team<kNormValueBytes> team(job.team_size);
   const int64_t width = job.shape.width;
-  const Share<T, true> share{team.rank, team.size, width};
+  const Share<T, kAccess> share{team.rank, team.size, width};
   // Laid out as [warps, slots, parameters, lanes], so that a thread's own are at fixed distances.
   const auto sums_of = [](unsigned thread, int slot, int parameter) {
     return SharedMemory<ColumnSums<T>>(kTeamBytes) +
@@ -58,11 +58,11 @@ __global__ void __launch_bounds__(kMostThreads, 1) HeldBackwardKernel(const Back
   share.ForEachSlot([&](Slot slot) {
     for (int p = 0; p < kParameters<kCentre>; ++p) sums_of(threadIdx.x, slot.index, p).Store({});
   });
-  const Scales<T, true> gamma(job.gamma, share);
+  const Scales<T, kAccess> gamma(job.gamma, share);
 
 #pragma unroll 1
   for (int64_t row = team.IndexInGrid(); row < job.shape.rows; row += team.InGrid()) {
-    const Row<T, true> x(job.x + row * width, share), dy(job.dy + row * width, share);
+    const Row<T, kAccess> x(job.x + row * width, share), dy(job.dy + row * width, share);
     // Few warps share the multiprocessor, so this is what keeps memory busy while they compute.
     const auto prefetch = [&] {
       const int64_t next = row + team.InGrid();
@@ -72,13 +72,14 @@ __global__ void __launch_bounds__(kMostThreads, 1) HeldBackwardKernel(const Back
     const auto gradient = FindRowGradient<kCentre>(x, dy, gamma, share, team, job.shape);
     if (!job.prefetches_early) prefetch();
     share.ForEachSlot([&](Slot slot) {
-      FinishSlot<kCentre, true>(job, gradient, row, slot, x[slot], dy[slot], gamma[slot],
-                                [&](int parameter, const Values<T>& a, const Values<T>& b) {
-                                  const auto own = sums_of(threadIdx.x, slot.index, parameter);
-                                  ColumnSums<T> sums = own.Load();
-                                  sums.Add(a, b);
-                                  own.Store(sums);
-                                });
+      const auto add = [&](int parameter, const Values<T>& a, const Values<T>& b) {
+        const auto own = sums_of(threadIdx.x, slot.index, parameter);
+        ColumnSums<T> sums = own.Load();
+        sums.Add(a, b);
+        own.Store(sums);
+      };
+      constexpr bool kWhole = kAccess == kHeld;
+      FinishSlot<kCentre, kWhole>(job, gradient, row, slot, x[slot], dy[slot], gamma[slot], add);
     });
   }
 
@@ -101,11 +102,11 @@ template <bool kCentre, class T>
 __global__ void __launch_bounds__(kMostThreads, 1) MeasureRowsKernel(const Backward<T> job) {
   Team<kNormValueBytes> team(job.team_size);
   const int64_t width = job.shape.width;
-  const Share<T, false> share{team.rank, team.size, width};
+  const Share<T, kStreamed> share{team.rank, team.size, width};
 #pragma unroll 1
   for (int64_t row = team.IndexInGrid(); row < job.shape.rows; row += team.InGrid()) {
-    const Row<T, false> x(job.x + row * width, share), dy(job.dy + row * width, share);
-    const Scales<T, false> gamma(job.gamma, share);
+    const Row<T, kStreamed> x(job.x + row * width, share), dy(job.dy + row * width, share);
+    const Scales<T, kStreamed> gamma(job.gamma, share);
     const auto gradient = FindRowGradient<kCentre>(x, dy, gamma, share, team, job.shape);
     if (team.rank == 0) (job.row_gradients + row).Store(gradient);
   }
@@ -186,9 +187,8 @@ int BackwardTeamSize(int64_t width) {
 template <bool kCentre, class T>
 class BackwardPlan {
  public:
-  BackwardPlan(const Norm& norm, const BackwardBuffers& buffers)
+  explicit BackwardPlan(const Norm& norm)
       : norm_(norm),
-        buffers_(buffers),
         team_size_(BackwardTeamSize<T>(norm.width)),
         vectors_(CeilDiv(norm.width, kLanes<T>)) {}
 
@@ -197,9 +197,7 @@ class BackwardPlan {
     int multiprocessors, shared_bytes;
     NORMCHECK_TRY(DeviceAttribute(cudaDevAttrMultiProcessorCount, &multiprocessors));
     NORMCHECK_TRY(DeviceAttribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, &shared_bytes));
-    if (CanHold<T>(norm_.width, {buffers_.dy, buffers_.x, buffers_.gamma, buffers_.dx})) {
-      FitTeams(CeilDiv(norm_.rows, multiprocessors), shared_bytes);
-    }
+    if (FitsRegisters<T>(norm_.width)) FitTeams(CeilDiv(norm_.rows, multiprocessors), shared_bytes);
     const int64_t least_sums = CeilDiv(norm_.rows, ColumnSums<T>::kMostRows);
     if (blocks_ > 0) {
       // In whole waves of blocks, so that no multiprocessor idles through the last.
@@ -218,8 +216,8 @@ class BackwardPlan {
     return PartBytes() + (blocks_ > 0 ? 0 : norm_.rows * sizeof(RowGradient<Real<T>>));
   }
 
-  const char* Run(void* scratch, void* stream) const {
-    if (norm_.rows > 0) NORMCHECK_TRY(SumParts(scratch, stream));
+  const char* Run(const BackwardBuffers& buffers, void* scratch, void* stream) const {
+    if (norm_.rows > 0) NORMCHECK_TRY(SumParts(buffers, scratch, stream));
     constexpr int64_t kPartsPerThread = 8;
     const AddParts<T> job{TeamSize(CeilDiv(parts_, kPartsPerThread)),
                           kParameters<kCentre>,
@@ -227,8 +225,8 @@ class BackwardPlan {
                           vectors_,
                           parts_,
                           Memory<const Values<T>>(scratch),
-                          Memory<T>(buffers_.dgamma),
-                          Memory<T>(buffers_.dbeta),
+                          Memory<T>(buffers.dgamma),
+                          Memory<T>(buffers.dbeta),
                           norm_.param_dtype != norm_.dtype};
     const Grid grid = GridOfTeams(job.parameters * vectors_, job.team_size, kNormValueBytes);
     return Launch(AddPartsKernel<T>, grid, stream, job);
@@ -261,22 +259,25 @@ class BackwardPlan {
 
   int64_t PartBytes() const { return parts_ * kParameters<kCentre> * vectors_ * sizeof(Values<T>); }
 
-  const char* SumParts(void* scratch, void* stream) const {
+  const char* SumParts(const BackwardBuffers& buffers, void* scratch, void* stream) const {
     const Backward<T> job{RowShape(norm_),
                           team_size_,
                           vectors_,
                           parts_,
-                          Memory<const T>(buffers_.dy),
-                          Memory<const T>(buffers_.x),
-                          {buffers_.gamma, norm_},
-                          Memory<T>(buffers_.dx),
+                          Memory<const T>(buffers.dy),
+                          Memory<const T>(buffers.x),
+                          {buffers.gamma, norm_},
+                          Memory<T>(buffers.dx),
                           Memory<Values<T>>(scratch),
                           Memory<RowGradient<Real<T>>>(static_cast<char*>(scratch) + PartBytes()),
                           PrefetchesEarly()};
     if (blocks_ > 0) {
       const int threads = teams_ * team_size_;
-      return Launch(HeldBackwardKernel<kCentre, T>, {parts_, threads, SharedBytes(threads)}, stream,
-                    job);
+      const auto kernel =
+          CanHold<T>(norm_.width, {buffers.dy, buffers.x, buffers.gamma, buffers.dx})
+              ? HeldBackwardKernel<kCentre, T, kHeld>
+              : HeldBackwardKernel<kCentre, T, kRagged>;
+      return Launch(kernel, {parts_, threads, SharedBytes(threads)}, stream, job);
     }
     NORMCHECK_TRY(Launch(MeasureRowsKernel<kCentre, T>,
                          GridOfTeams(norm_.rows, team_size_, kNormValueBytes), stream, job));
@@ -284,7 +285,6 @@ class BackwardPlan {
   }
 
   const Norm& norm_;
-  const BackwardBuffers& buffers_;
   const int team_size_;
   const int64_t vectors_;
   int blocks_ = 0;  // That hold their rows, on each multiprocessor. Zero if they cannot be held.
@@ -293,9 +293,9 @@ class BackwardPlan {
 };
 
 template <class Body>
-const char* WithPlan(const Norm& norm, const BackwardBuffers& buffers, Body body) {
+const char* WithPlan(const Norm& norm, Body body) {
   return WithTypesOf(norm, [&](auto centre, auto t) -> const char* {
-    BackwardPlan<decltype(centre)::value, decltype(t)> plan(norm, buffers);
+    BackwardPlan<decltype(centre)::value, decltype(t)> plan(norm);
     NORMCHECK_TRY(plan.FitToDevice());
     return body(plan);
   });
@@ -303,11 +303,9 @@ const char* WithPlan(const Norm& norm, const BackwardBuffers& buffers, Body body
 
 }  // namespace normcheck::cuda
 
-const char* normcheck::normcheck_cuda_backward_scratch(const Norm* norm,
-                                                       const BackwardBuffers* buffers,
-                                                       int64_t* bytes) {
+const char* normcheck::normcheck_cuda_backward_scratch(const Norm* norm, int64_t* bytes) {
   *bytes = 0;
-  return cuda::WithPlan(*norm, *buffers, [&](const auto& plan) -> const char* {
+  return cuda::WithPlan(*norm, [&](const auto& plan) -> const char* {
     *bytes = plan.ScratchBytes();
     return nullptr;
   });
@@ -315,6 +313,6 @@ const char* normcheck::normcheck_cuda_backward_scratch(const Norm* norm,
 
 const char* normcheck::normcheck_cuda_backward(const Norm* norm, const BackwardBuffers* buffers,
                                                void* scratch, void* stream) {
-  return cuda::WithPlan(*norm, *buffers,
-                        [&](const auto& plan) { return plan.Run(scratch, stream); });
+  return cuda::WithPlan(*norm,
+                        [&](const auto& plan) { return plan.Run(*buffers, scratch, stream); });
 }

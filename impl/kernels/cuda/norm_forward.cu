@@ -17,41 +17,43 @@ struct Forward {
 };
 
 // Two blocks to a multiprocessor, so that one can load while the other computes.
-template <bool kCentre, class T, bool kHeld>
+template <bool kCentre, class T, Access kAccess>
 __global__ void __launch_bounds__(kMostThreads, 2) ForwardKernel(const Forward<T> job) {
+  constexpr bool kWhole = kAccess == kHeld;
   Team<kNormValueBytes> team(job.team_size);
   const int64_t width = job.shape.width;
-  const Share<T, kHeld> share{team.rank, team.size, width};
+  const Share<T, kAccess> share{team.rank, team.size, width};
   const int64_t row = job.first_row + team.IndexInGrid();
   if (row >= job.shape.rows) return;
 
-  const Row<T, kHeld> x(job.x + row * width, share);
+  const Row<T, kAccess> x(job.x + row * width, share);
   const auto moments =
       FindMoments<kCentre, 1 + kCentre>(x, share, team, job.shape, [](Slot, auto&, auto&) {});
   share.ForEachSlot([&](Slot slot) {
     Values<T> y = x[slot], beta{};
-    const Values<T> gamma = job.gamma.template At<kHeld>(slot.column, slot.count, 1);
-    if constexpr (kCentre) beta = job.beta.template At<kHeld>(slot.column, slot.count, 0);
+    const Values<T> gamma = job.gamma.template At<kWhole>(slot.column, slot.count, 1);
+    if constexpr (kCentre) beta = job.beta.template At<kWhole>(slot.column, slot.count, 0);
 #pragma unroll
     for (int k = 0; k < kLanes<T>; ++k) {
       const Real<T> h = moments.normaliser.template Normalise<kCentre>(y[k]);
       y[k] = kCentre ? fma(h, gamma[k], beta[k]) : h * gamma[k];
     }
-    Write<kHeld>(Narrow<T>(y), job.y + (row * width + slot.column), slot.count);
+    Write<kWhole>(Narrow<T>(y), job.y + (row * width + slot.column), slot.count);
   });
 }
 
 template <bool kCentre, class T>
 const char* LaunchForward(const Norm& norm, const ForwardBuffers& buffers, void* stream) {
   const bool held = CanHold<T>(norm.width, {buffers.x, buffers.gamma, buffers.beta, buffers.y});
+  const auto kernel =
+      held ? ForwardKernel<kCentre, T, kHeld> : ForwardKernel<kCentre, T, kStreamed>;
   Forward<T> job{RowShape(norm),        TeamSizeFor<T>(norm.width), 0, Memory<const T>(buffers.x),
                  {buffers.gamma, norm}, {buffers.beta, norm},       Memory<T>(buffers.y)};
   // One launch, unless the rows outnumber the teams of the largest grid. A loop over rows in the
   // kernel would cost registers that the row needs.
   while (job.first_row < norm.rows) {
     const Grid grid = GridOfTeams(norm.rows - job.first_row, job.team_size, kNormValueBytes);
-    NORMCHECK_TRY(Launch(held ? ForwardKernel<kCentre, T, true> : ForwardKernel<kCentre, T, false>,
-                         grid, stream, job));
+    NORMCHECK_TRY(Launch(kernel, grid, stream, job));
     job.first_row += grid.blocks * (grid.threads / job.team_size);
   }
   return nullptr;

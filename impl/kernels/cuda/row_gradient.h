@@ -34,11 +34,11 @@ struct RowGradient {
   }
 };
 
-template <bool kCentre, class T, bool kHeld, class Team>
-NORMCHECK_DEVICE RowGradient<Real<T>> FindRowGradient(const Row<T, kHeld>& x,
-                                                      const Row<T, kHeld>& dy,
-                                                      const Scales<T, kHeld>& gamma,
-                                                      const Share<T, kHeld>& share, Team& team,
+template <bool kCentre, class T, Access kAccess, class Team>
+NORMCHECK_DEVICE RowGradient<Real<T>> FindRowGradient(const Row<T, kAccess>& x,
+                                                      const Row<T, kAccess>& dy,
+                                                      const Scales<T, kAccess>& gamma,
+                                                      const Share<T, kAccess>& share, Team& team,
                                                       const RowShape& shape) {
   using R = Real<T>;
   constexpr int kSums = kCentre ? 4 : 2, kWd = kSums / 2, kW = kSums - 1;

@@ -1,8 +1,7 @@
 // A thread's share of a row: vector `rank`, and every `size`-th after it.
 //
-// A held row is read once, into registers; it must be aligned and of whole vectors. A streamed row
-// is read anew in every pass, and may have any width and alignment. Both give a thread the same
-// columns in the same order, so a row's results have the same bits either way.
+// Each way of access gives a thread the same columns in the same order, so a row's results have the
+// same bits in all.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +10,12 @@
 #include "cuda/team.h"
 
 namespace normcheck::cuda {
+
+enum Access {
+  kHeld,      // Read once, into registers. The row must be aligned and of whole vectors.
+  kRagged,    // The same, but of any alignment, and its last vector may be partial.
+  kStreamed,  // Read anew in every pass, at any width and alignment.
+};
 
 // The vectors of a row that one thread can hold.
 template <class T>
@@ -24,9 +29,14 @@ int TeamSizeFor(int64_t width) {
 }
 
 template <class T>
+bool FitsRegisters(int64_t width) {
+  return width <= kMostThreads * kSlots<T> * kLanes<T>;
+}
+
+template <class T>
 bool CanHold(int64_t width, std::initializer_list<const void*> buffers) {
   const auto aligned = [](const void* start) { return Memory<const T>(start).HoldsVectors(); };
-  return width % kLanes<T> == 0 && width <= kMostThreads * kSlots<T> * kLanes<T> &&
+  return width % kLanes<T> == 0 && FitsRegisters<T>(width) &&
          std::all_of(buffers.begin(), buffers.end(), aligned);
 }
 
@@ -41,19 +51,22 @@ NORMCHECK_DEVICE Slot StreamedSlot(int64_t column, int64_t width) {
   return {0, column, width - column < kLanes<T> ? static_cast<int>(width - column) : kLanes<T>};
 }
 
-template <class T, bool kHeld>
+template <class T, Access kAccess>
 struct Share {
   int rank, size;
   int64_t width;
 
   template <class Body>
   NORMCHECK_DEVICE void ForEachSlot(Body body) const {
-    if constexpr (kHeld) {
+    if constexpr (kAccess != kStreamed) {
       const uint32_t first = Opaque(rank * kLanes<T>), step = Opaque(size * kLanes<T>);
 #pragma unroll
       for (int k = 0; k < kSlots<T>; ++k) {
         const uint32_t column = first + k * step;
-        if (column < static_cast<uint32_t>(width)) body(Slot{k, column, kLanes<T>});
+        if (column < static_cast<uint32_t>(width)) {
+          const int left = static_cast<int>(width - column);
+          body(Slot{k, column, kAccess == kRagged && left < kLanes<T> ? left : kLanes<T>});
+        }
       }
     } else {
 #pragma unroll 1
@@ -65,9 +78,9 @@ struct Share {
 
   // The team starts to bring two rows into L2.
   NORMCHECK_DEVICE void Prefetch(Memory<const T> a, Memory<const T> b) const {
-    static_assert(kHeld);
+    static_assert(kAccess != kStreamed);
     const int columns = static_cast<int>(width);
-    if constexpr (kHasBulkPrefetch) {
+    if constexpr (kHasBulkPrefetch && kAccess == kHeld) {
       if (rank == 0) a.PrefetchVectors(columns), b.PrefetchVectors(columns);
     } else {
       constexpr int kLine = 128 / sizeof(T);
@@ -79,15 +92,17 @@ struct Share {
   }
 };
 
-template <class T, bool kHeld>
+template <class T, Access kAccess>
 class Row {
  public:
-  NORMCHECK_DEVICE Row(Memory<const T> start, const Share<T, kHeld>& share) : start_(start) {
-    if constexpr (kHeld) share.ForEachSlot([&](Slot slot) { held_[slot.index] = Fetch(slot); });
+  NORMCHECK_DEVICE Row(Memory<const T> start, const Share<T, kAccess>& share) : start_(start) {
+    if constexpr (kAccess != kStreamed) {
+      share.ForEachSlot([&](Slot slot) { held_[slot.index] = Fetch(slot); });
+    }
   }
 
   NORMCHECK_DEVICE Values<T> operator[](Slot slot) const {
-    if constexpr (kHeld) {
+    if constexpr (kAccess != kStreamed) {
       uint4 bits = held_[slot.index];
       // Widened, 16-bit values would take twice the registers.
       if (sizeof(T) == 2) bits = {Opaque(bits.x), Opaque(bits.y), Opaque(bits.z), Opaque(bits.w)};
@@ -99,22 +114,23 @@ class Row {
 
  private:
   NORMCHECK_DEVICE uint4 Fetch(Slot slot) const {
-    return BitCast<uint4>(Read<kHeld, kLanes<T>>(start_ + slot.column, slot.count));
+    return BitCast<uint4>(Read<kAccess == kHeld, kLanes<T>>(start_ + slot.column, slot.count));
   }
 
   Memory<const T> start_;
-  uint4 held_[kHeld ? kSlots<T> : 1] = {};
+  uint4 held_[kAccess == kStreamed ? 1 : kSlots<T>] = {};
 };
 
 // A thread's share of gamma, for all its rows. Beside held rows L1 is too small for gamma, so as
 // much of it as fits is kept in registers.
-template <class T, bool kHeld>
+template <class T, Access kAccess>
 class Scales {
-  static constexpr int kKept = kHeld ? 4 : 0;  // Slots.
+  static constexpr int kKept = kAccess == kStreamed ? 0 : 4;  // Slots.
 
  public:
-  NORMCHECK_DEVICE Scales(const Parameter<T>& gamma, const Share<T, kHeld>& share) : gamma_(gamma) {
-    if constexpr (kHeld) {
+  NORMCHECK_DEVICE Scales(const Parameter<T>& gamma, const Share<T, kAccess>& share)
+      : gamma_(gamma) {
+    if constexpr (kKept > 0) {
       share.ForEachSlot([&](Slot slot) {
         if (slot.index < kKept) kept_[slot.index] = Fetch(slot);
       });
@@ -127,11 +143,11 @@ class Scales {
 
  private:
   NORMCHECK_DEVICE Values<T> Fetch(Slot slot) const {
-    return gamma_.template At<kHeld>(slot.column, slot.count, 1);
+    return gamma_.template At<kAccess == kHeld>(slot.column, slot.count, 1);
   }
 
   const Parameter<T>& gamma_;
-  Values<T> kept_[kHeld ? kKept : 1] = {};
+  Values<T> kept_[kKept ? kKept : 1] = {};
 };
 
 }  // namespace normcheck::cuda

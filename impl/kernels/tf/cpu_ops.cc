@@ -18,7 +18,7 @@ struct Cpu {
     return absl::OkStatus();
   }
 
-  static absl::Status ScratchBytes(const Norm& norm, const BackwardBuffers&, int64_t* bytes) {
+  static absl::Status ScratchBytes(const Norm& norm, int64_t* bytes) {
     *bytes = static_cast<int64_t>(cpu::NormBackwardScratchBytes(norm));
     return absl::OkStatus();
   }

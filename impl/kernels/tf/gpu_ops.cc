@@ -36,9 +36,8 @@ struct Gpu {
                     [&](void* stream) { return normcheck_cuda_forward(&norm, &buffers, stream); });
   }
 
-  static absl::Status ScratchBytes(const Norm& norm, const BackwardBuffers& buffers,
-                                   int64_t* bytes) {
-    return Checked(normcheck_cuda_backward_scratch(&norm, &buffers, bytes));
+  static absl::Status ScratchBytes(const Norm& norm, int64_t* bytes) {
+    return Checked(normcheck_cuda_backward_scratch(&norm, bytes));
   }
 
   static absl::Status Backward(tf::OpKernelContext* context, const Norm& norm,

@@ -52,7 +52,7 @@ class NormOp : public tf::OpKernel {
       const BackwardBuffers buffers{dy, x, gamma, result->data(), dgamma->data(),
                                     dbeta ? dbeta->data() : nullptr};
       int64_t bytes;
-      TF_RETURN_IF_ERROR(Device::ScratchBytes(norm, buffers, &bytes));
+      TF_RETURN_IF_ERROR(Device::ScratchBytes(norm, &bytes));
       TF_RETURN_IF_ERROR(Allocate(context, tf::DT_UINT8, {bytes}, norm, nullptr, &scratch));
       return Device::Backward(context, norm, buffers, scratch.data());
     }
