@@ -64,7 +64,7 @@ def test_shared_memory_reused_too_early_gives_a_wrong_result(emulated, mutant):
 def test_a_step_removed_from_backward_gives_a_wrong_result(emulated, mutant, old):
     x = noise((64, 1024))
     assert backward_error(emulated, x) <= 1
-    assert backward_error(mutant("norm_backward.cu", "norm_backward.cu", old, ""), x) > 1
+    assert backward_error(mutant("norm_backward.cu", "backward_kernels.h", old, ""), x) > 1
 
 
 @pytest.mark.parametrize(
