@@ -53,9 +53,7 @@ class Team {
   NORMCHECK_DEVICE V Reduce(V value, Merge merge) {
     static_assert(sizeof(V) <= kValueBytes && kValueBytes % kVectorBytes == 0);
     const int size = Opaque(this->size), lane = threadIdx.x % kWarp;
-    if (size <= kWarp) {
-      return AcrossLanes(value, merge, size, (~0u >> (kWarp - size)) << (lane - rank));
-    }
+    if (size <= kWarp) return AcrossLanes(value, merge, size, OwnLanes(size, lane));
     value = AcrossLanes(value, merge, kWarp, ~0u);
 
     const int warps = size / kWarp;
@@ -72,9 +70,7 @@ class Team {
   NORMCHECK_DEVICE Array<V, kCount> Sum(Array<V, kCount> totals) {
     static_assert(sizeof(totals) <= kValueBytes);
     const int size = Opaque(this->size), lane = threadIdx.x % kWarp;
-    if (size < kWarp) {
-      return AcrossLanes(totals, AddEach(), size, (~0u >> (kWarp - size)) << (lane - rank));
-    }
+    if (size < kWarp) return AcrossLanes(totals, AddEach(), size, OwnLanes(size, lane));
     const int own = lane % kCount;
     V total = Dealt(totals);
 #pragma unroll
@@ -102,6 +98,11 @@ class Team {
   }
 
  private:
+  // The mask of a team that lies within one warp.
+  NORMCHECK_DEVICE unsigned OwnLanes(int size, int lane) const {
+    return (~0u >> (kWarp - size)) << (lane - rank);
+  }
+
   static NORMCHECK_DEVICE int PowerOfTwoFor(int count) { return 1 << (32 - __clz(count - 1)); }
 
   // With two sets of slots in turn, a fast warp cannot overwrite what a slow one has yet to read.
