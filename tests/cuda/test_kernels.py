@@ -5,9 +5,20 @@ import pytest
 
 from normcheck import reference
 from normcheck.impl._cuda_emulator import EmulatedLaunchers
-from tests.cuda.support import misaligned, noise, worst
+from tests.cuda.support import launches_in, misaligned, noise, python, worst
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
+
+ON_A_SMALL_DEVICE = """
+import numpy as np
+from normcheck.impl._cuda_emulator import EmulatedLaunchers
+
+launchers = EmulatedLaunchers()
+launchers.configure(shared_kib=48)
+for width in (4096, 4099, 16384):
+    x = np.ones((1, width), np.float32)
+    launchers.layer_norm_grad(x, x, None, 1e-5)
+"""
 
 
 class InPlace(EmulatedLaunchers):
@@ -40,6 +51,13 @@ def test_held_ragged_and_streamed_rows_have_the_same_bits(emulated, dtype, width
         assert outputs(*arrays[:k], misaligned(arrays[k], by), *arrays[k + 1 :]) == aligned
     emulated.configure(shared_kib=48)  # Too little for the sums of the wider rows.
     assert outputs(*arrays) == aligned
+
+
+def test_little_shared_memory_streams_rows_with_teams_of_any_number_of_warps(tmp_path):
+    done = python("-c", ON_A_SMALL_DEVICE, NORMCHECK_EMULATOR_LOG=tmp_path / "log")
+    assert done.returncode == 0, done.stderr
+    sizes = {size for name, size in launches_in(tmp_path / "log") if "MeasureRowsKernel" in name}
+    assert sizes == {128, 160, 512}
 
 
 @pytest.mark.parametrize("width", [24, 1001, 4096, 20000])

@@ -50,6 +50,14 @@ def test_a_removed_barrier_makes_the_threads_disagree(emulated, mutant):
         forward_error(faulty, x)
 
 
+def test_a_barrier_removed_from_a_merge_gives_a_wrong_result(emulated, mutant):
+    x, store = noise(40001), "Store(value);"
+    expected = reference.expect_reduce(x, "sum", level="strict", dtype=x.dtype)
+    assert worst(expected, emulated.reduce(x, "sum", False)) <= 1
+    faulty = mutant("summary.cu", "team.h", f"{store}\n    __syncthreads();", store)
+    assert worst(expected, faulty.reduce(x, "sum", False)) > 1
+
+
 def test_shared_memory_reused_too_early_gives_a_wrong_result(emulated, mutant):
     x = noise((2, 4096)) + 9  # The offset brings a second reduction.
     assert forward_error(emulated, x) <= 1
