@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from normcheck.reference._dtypes import FLOATS, Array
 
 T = TypeVar("T")
+Marks = tuple[tuple[int, float], ...]
 
 ARRAYS = ("x", "gamma", "beta", "dy")
 USUAL_EPSILON = 1e-5
@@ -38,6 +39,8 @@ class Call:
     """The call is made in another process, which has a different number of threads."""
     tiles: int = 1
     """x and dy stand for so many copies of themselves, stacked along their first axis."""
+    marks: Marks = ()
+    """Values at flat indexes of that whole x, which rule a reduction; see _marks.py."""
     _memos: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def but(self, **changes: Any) -> Call:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import math
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from normcheck.suites._host.layouts import LAYOUTS
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import InputError, Recipe, Settings
 
-FORMAT_VERSION = 1
+_FIRST_VERSION, _VERSION_WITH_MARKS = 1, 2
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,11 @@ class SavedCase:
 def save(calls: Sequence[Call], level: str, folder: Path, case_id: str) -> Path:
     arrays: dict[str, Any] = {}
     described = []
+    version = _VERSION_WITH_MARKS if any(call.marks for call in calls) else _FIRST_VERSION
     for call in calls:
         fields = call.to_dict() | {"layouts": dict(call.layouts)}
+        if version == _FIRST_VERSION:
+            del fields["marks"]
         for name, array in call.arrays.items():
             # Stored as unsigned integers, since .npz does not keep bfloat16.
             bits = np.array(array, order="C").view(f"u{array.itemsize}")
@@ -44,7 +48,7 @@ def save(calls: Sequence[Call], level: str, folder: Path, case_id: str) -> Path:
             arrays[key] = bits
             fields[name] = {"array": key, "dtype": array.dtype.name}
         described.append(fields)
-    manifest = {"format_version": FORMAT_VERSION, "level": level, "calls": described}
+    manifest = {"format_version": version, "level": level, "calls": described}
     text = json.dumps(manifest, indent=1).encode()
     buffer = io.BytesIO()
     np.savez_compressed(buffer, case=np.frombuffer(text, np.uint8), **arrays)
@@ -62,10 +66,10 @@ def load(path: Path) -> SavedCase:
         raise InputError(f"{path} is not a case file. For your own tensors, use --inputs")
     try:
         manifest = json.loads(arrays["case"].tobytes())
-        if manifest["format_version"] != FORMAT_VERSION:
+        if manifest["format_version"] not in (_FIRST_VERSION, _VERSION_WITH_MARKS):
             raise InputError(
                 f"{path} has format version {manifest['format_version']}, and this normcheck "
-                f"reads version {FORMAT_VERSION}. Upgrade normcheck"
+                f"reads up to version {_VERSION_WITH_MARKS}. Upgrade normcheck"
             )
         calls = [_call(fields, arrays) for fields in manifest["calls"]]
         if not calls or manifest["level"] not in LEVELS:
@@ -85,6 +89,7 @@ def _call(fields: dict[str, Any], arrays: dict[str, Array]) -> Call:
     for name in ARRAYS:
         if stored := fields[name]:
             fields[name] = real_array(arrays[stored["array"]].view(stored["dtype"]), name)
+    fields["marks"] = tuple((operator.index(i), float(v)) for i, v in fields.get("marks", ()))
     call = Call(**fields)
     op = OPS[call.op]
     if "reduction" in op.arguments:
@@ -95,6 +100,11 @@ def _call(fields: dict[str, Any], arrays: dict[str, Array]) -> Call:
         raise ValueError("dy does not match x")
     if not (0 <= call.epsilon < math.inf and call.tiles >= 1):
         raise ValueError("epsilon or tiles is out of range")
+    if call.marks and not ("reduction" in op.arguments and is_float(call.x.dtype)):
+        raise ValueError("only a reduction of floats can have marks")
+    places = {place for place, _ in call.marks if 0 <= place < call.x.size * call.tiles}
+    if len(places) < len(call.marks):
+        raise ValueError("a mark lies outside x, or on another")
     if not set(call.layouts.values()) <= set(LAYOUTS):
         raise ValueError("a layout is unknown")
     return call

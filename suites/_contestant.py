@@ -64,7 +64,7 @@ class Contestant:
         if not self.can_run:
             self.verdict = Verdict(NOT_PROVIDED)
             return
-        # The bound on a sum of millions of terms is wide, so a small sum is checked as well.
+        # The bound on a sum of millions of terms is wide, so a small sum shows its accuracy.
         small = [replace(workload, shape=(13, 33))] if workload.op == "reduce" else []
         for each in [*small, workload]:
             if self.verdict.status != FAILED:
@@ -76,9 +76,11 @@ class Contestant:
                 self.verdict = Verdict(PASSED)
 
     def check_again(self, workload: Workload) -> None:
-        """Finds a result that went wrong with repetition, or that came from a cache."""
+        """Finds a result that went wrong with repetition, came from a cache, or skipped input."""
         self._check(workload.call(), "check")
         self._check(workload.call(1), "check", call=workload.call(1).to_dict())
+        for call in workload.marked_calls():
+            self._check(call, "check", call=call.to_dict())
 
     def round(self, seconds: float) -> list[float]:
         """The time of each call. The first only warms the caches."""
@@ -138,8 +140,10 @@ class Contestant:
         if "not_differentiable" in reply:
             self.verdict = Verdict(NOT_PROVIDED, reply["not_differentiable"])
         elif self.verdict.status != FAILED:
+            if judged.marks and judged.reduction in reply.get("outputs", ()):  # One of all nine.
+                reply["outputs"] = {judged.reduction: reply["outputs"][judged.reduction]}
             self.verdict = judge_reply(judged, reply.get("route", ""), reply, "standard")
-            if do == "check" and self.verdict.status == FAILED:
+            if do == "check" and self.verdict.status == FAILED and not judged.marks:
                 self.verdict = replace(
                     self.verdict, message=f"after timing: {self.verdict.message}"
                 )

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from normcheck.reference._dtypes import Array, is_float
+from normcheck.suites import _marks
 from normcheck.suites._call import Call
 from normcheck.suites._comparison import Worst, worst_element
 from normcheck.suites._host.candidate import CandidateError
@@ -169,7 +170,8 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
         status = NOT_JUDGED if call.x.size and notes else PASSED
         return Verdict(status, "; ".join(notes), outputs=outputs)
     if worst.ratio > 1:
-        return Verdict(FAILED, str(worst), worst.ratio, f"wrong {worst.name}", 0, worst, outputs)
+        message = f"{worst}; {_marks.in_words(call)}" if call.marks else str(worst)
+        return Verdict(FAILED, message, worst.ratio, f"wrong {worst.name}", 0, worst, outputs)
     return Verdict(PASSED, "; ".join(notes), worst.ratio, outputs=outputs)
 
 
@@ -236,7 +238,7 @@ def _same_numbers(a: Array, b: Array) -> bool:
 def _settings(call: Call) -> tuple[Any, ...]:
     parameters = [None if p is None else (p.dtype, p.tobytes()) for p in (call.gamma, call.beta)]
     options = (call.op, call.epsilon, call.reduction, call.abs, call.tiles, dict(call.layouts))
-    return (*options, call.x.dtype, call.width, *parameters)
+    return (*options, call.marks, call.x.dtype, call.width, *parameters)
 
 
 def _equal_rows(call: Call, other: Call) -> list[tuple[int, int]]:

@@ -13,6 +13,7 @@ from normcheck.reference._norm_bounds import expect_backward, expect_forward
 from normcheck.reference._reduction_bounds import expect_reduce_tiles
 from normcheck.reference._rows import Rows
 from normcheck.suites._call import Call
+from normcheck.suites._marks import expect_marked
 
 Outputs = Mapping[str, Array | None]
 
@@ -51,6 +52,8 @@ def _reduction(call: Call, level: str, got: Outputs) -> dict[str, Expected]:
     """The output is "value"; or, when a benchmark takes them all, each under its own name."""
 
     def expect(name: str, dtype: np.dtype[Any]) -> Expected:
+        if call.marks:
+            return call.memo(("marked", name), lambda: expect_marked(call.but(reduction=name)))
         return call.memo(
             (name, dtype, level),
             lambda: expect_reduce_tiles(call.x, name, call.abs, level, dtype, call.tiles),

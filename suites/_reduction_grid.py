@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS, _dtypes
 from normcheck.reference._dtypes import FLOATS, Array
+from normcheck.suites import _marks
 from normcheck.suites._call import Call
 from normcheck.suites._settings import Recipe, Settings
 
@@ -29,6 +30,7 @@ MORE_FOR_FULL = [
     for size in (*range(1, 70), *(2**p + k for p in range(7, 21) for k in (-1, 0, 1)), 2**24 + 5)
 ]
 _EMPTY, _WHOLE_VECTORS = (0, 8), (16, 128)
+_RAGGED_BLOCK, _ALIGNED_BLOCK = LARGE[1:]  # What huge inputs repeat.
 
 
 def _edges(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
@@ -152,7 +154,7 @@ def _in_any_dtype(recipe: Recipe) -> Recipe:
 
 
 def pool(settings: Settings) -> list[Shape]:
-    """Every shape of a case."""
+    """Every shape of a case, and of a huge one's block."""
     return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, *(MORE_FOR_FULL if settings.full else [])]
 
 
@@ -198,6 +200,26 @@ def values(settings: Settings) -> Recipes:
         if settings.strict and shape in ((13, 33), LARGE[0]):
             for kind in ["there-and-back"] if name == "prod" else _STRICT_KINDS:
                 yield recipe(name, False, dtype, shape, kind)
+
+
+def huge(settings: Settings) -> Recipes:
+    """Beyond 65535 blocks of 256 threads, which is where grids are often capped."""
+    dtypes = FLOATS if settings.full else ["float32"]
+    sizes = list(product(dtypes, (_RAGGED_BLOCK, _ALIGNED_BLOCK), [2**24]))
+    sizes += [("float16", _RAGGED_BLOCK, 2**31)] * settings.full
+    for name, (dtype, (rows, width), elements) in product(NAMES, sizes):
+        tiles = elements // (rows * width) + 3
+        is_thorough = width % 2 and elements < 2**31
+        for kind in _marks.kinds(name)[: None if is_thorough else 1]:
+            shape, options = (rows * tiles, width), {"tiles": tiles, "name": name, "kind": kind}
+            variant = f"{name}-{kind}"
+            yield Recipe("reduce", dtype, shape, variant, _marked, options=options, any_dtype=True)
+
+
+def _marked(
+    random: Generator, op: str, dtype: str, shape: Shape, tiles: int, name: str, kind: str
+) -> Call:
+    return _marks.marked_call(random, dtype, (shape[0] // tiles, *shape[1:]), tiles, name, kind)
 
 
 def integers(settings: Settings) -> Recipes:

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from normcheck.reference._dtypes import FLOATS
-from normcheck.suites import _machine
+from normcheck.suites import _machine, _marks
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES
 from normcheck.suites._norm_data import norm_call
@@ -81,6 +81,16 @@ class Workload:
     def call(self, draw: int = 0) -> Call:
         step = self.step if self.op == "reduce" else ""  # Two steps of a gradient share its gold.
         return _call(self.op, step, self.dtype, self.shape, self.variant, draw)
+
+    def marked_calls(self) -> Iterator[Call]:
+        """Those that show whether a reduction reads all of its input. Each names its reduction."""
+        if self.op != "reduce" or math.prod(self.shape) < _marks.LEAST_ELEMENTS:
+            return
+        (block, tiles), abs = _tiled(self.shape, self.variant.axes), self.variant.abs
+        for name in NAMES if self.step == ALL_REDUCTIONS else [self.step]:
+            random = np.random.default_rng([NAMES.index(name), *self.shape])
+            for kind in _marks.kinds(name, abs):
+                yield _marks.marked_call(random, self.dtype, block, tiles, name, kind, abs)
 
 
 @functools.lru_cache(maxsize=64)

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from normcheck.reference._dtypes import Array
+from normcheck.suites._call import Marks
 from normcheck.suites._host.frameworks import Framework, to_numpy
 from normcheck.suites._host.layouts import Placed, same_bits
 
 _MOST_ELEMENTS = 2**31 - 1  # TensorFlow's GPU reductions count in 32 bits, and then see nothing.
 
 
-def place(framework: Framework, array: Array, tiles: int) -> Placed:
+def place(framework: Framework, array: Array, tiles: int, marks: Marks = ()) -> Placed:
     is_on_gpu = framework.device == "gpu" and framework.module != "numpy"
     suits = is_on_gpu and tiles > 1 and tiles * array.size <= _MOST_ELEMENTS
-    return (PlacedOnDevice if suits else Placed)(framework, array, tiles=tiles)
+    return (PlacedOnDevice if suits else Placed)(framework, array, tiles=tiles, marks=marks)
 
 
 class PlacedOnDevice(Placed):
@@ -29,21 +30,32 @@ class PlacedOnDevice(Placed):
             guard = framework.upload(np.full(1, np.nan, self._array.dtype))
             self._memory = framework.operations.tile(guard, (self._length,))
             self.value = framework.view(self._memory, *self._window)
-            self.refill(self._array)
+            self._fill()
+        elif self._marked:
+            kinds = np.zeros(self._tiles, np.int32)
+            kinds[list(self._marked)] = 1 + np.arange(len(self._marked))
+            distinct = framework.upload(np.stack([self._array, *self._marked.values()]))
+            tiles = framework.take(distinct, framework.upload(kinds))
+            self.value = framework.operations.reshape(tiles, self._window[0])
         else:
             repeats = (self._tiles, *[1] * (self._array.ndim - 1))
             self.value = framework.operations.tile(framework.upload(self._array), repeats)
 
-    def refill(self, array: Array) -> None:
-        self._array = array
-        _, strides, offset = self._window
+    def refill(self, array: Array, marks: Marks = ()) -> None:
+        self._hold(array, marks)
+        self._fill()
+
+    def _fill(self) -> None:
+        array, (_, strides, offset) = self._array, self._window
         tiles = self._framework.view(
             self._memory, (self._tiles, *array.shape), (array.size, *strides), offset
         )
         tiles[...] = self._framework.upload(np.array(array))
+        for number, tile in self._marked.items():
+            tiles[number] = self._framework.upload(tile)
 
     def values_changed(self) -> bool:
-        block = self.common_block(self.value)
+        block = None if self._marked else self.common_block(self.value)
         return super().values_changed() if block is None else not same_bits(block, self._array)
 
     def common_block(self, value: Any) -> Array | None:

@@ -41,6 +41,10 @@ class Framework:
     def all(self, flags: Any) -> bool:
         return bool(flags.all())
 
+    def take(self, array: Any, indexes: Any) -> Any:
+        """Along the first axis."""
+        return array[indexes]
+
     def expect(self, arrays: Iterable[Array]) -> None:
         """Called with the arrays of a call, before they are uploaded."""
 
@@ -134,6 +138,9 @@ class TensorFlow(Framework):
 
     def all(self, flags: Any) -> bool:
         return bool(self.library.reduce_all(flags))
+
+    def take(self, array: Any, indexes: Any) -> Any:
+        return self.library.gather(array, indexes)
 
     def upload(self, array: Array) -> Any:
         tensor = self.library.convert_to_tensor(array)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from normcheck.reference._dtypes import Array, is_float
+from normcheck.suites._call import Marks
 from normcheck.suites._host.frameworks import Framework, to_numpy
 
 LAYOUTS = {
@@ -66,9 +67,15 @@ class Placed:
     """An input in the candidate's framework, as `value`."""
 
     def __init__(
-        self, framework: Framework, array: Array, layout: str = "", tiles: int = 1
+        self,
+        framework: Framework,
+        array: Array,
+        layout: str = "",
+        tiles: int = 1,
+        marks: Marks = (),
     ) -> None:
-        self._framework, self._array, self._tiles = framework, array, tiles
+        self._framework, self._tiles = framework, tiles
+        self._hold(array, marks)
         self.signature = (array.shape, array.dtype, layout, tiles)
         shape = (array.shape[0] * tiles, *array.shape[1:]) if array.ndim else ()
         strides, offset, length = geometry(shape, layout)
@@ -76,6 +83,13 @@ class Placed:
         self._window = (shape, strides, guard + offset)
         self._length = length + 2 * guard
         self._place()
+
+    def _hold(self, array: Array, marks: Marks) -> None:
+        self._array = array
+        self._marked: dict[int, Array] = {}  # The tiles that differ from the array.
+        for place, value in marks:
+            tile, index = divmod(place, array.size)
+            self._marked.setdefault(tile, array.copy()).flat[index] = value
 
     def _place(self) -> None:
         framework, memory = self._framework, self._fresh_memory()
@@ -85,8 +99,8 @@ class Placed:
         else:
             self.value = framework.upload(_NUMPY.view(memory, *self._window))
 
-    def refill(self, array: Array) -> None:
-        self._array = array
+    def refill(self, array: Array, marks: Marks = ()) -> None:
+        self._hold(array, marks)
         self._framework.refill(self._memory, self._fresh_memory())
 
     def values_changed(self) -> bool:
@@ -97,14 +111,17 @@ class Placed:
         if now.shape != self._window[0]:
             return True
         tiles = now.reshape(self._tiles, *self._array.shape)
-        return not all(same_bits(tiles[k, ...], self._array) for k in range(self._tiles))
+        return not all(same_bits(tiles[k, ...], self._tile(k)) for k in range(self._tiles))
 
     def surroundings_changed(self) -> bool:
         if not self._framework.has_views or self._tiles > 1:
             return False
         now = np.array(to_numpy(self._memory))
-        _NUMPY.view(now, *self._window)[...] = self._array
+        _NUMPY.view(now, *self._window)[...] = self._tile(0)
         return not same_bits(now, self._fresh_memory())
+
+    def _tile(self, number: int) -> Array:
+        return self._marked.get(number, self._array)
 
     def _fresh_memory(self) -> Array:
         dtype = self._array.dtype
@@ -119,4 +136,6 @@ class Placed:
             window = window.reshape(self._tiles, *self._array.shape)
         if math.prod(window.shape):
             window[...] = self._array
+        for number, tile in self._marked.items():
+            window[number if self._tiles > 1 else ...] = tile
         return memory

@@ -64,10 +64,10 @@ class Runner:
             # The memory of an input that may be overwritten can belong to an earlier output.
             old = None if name in self._candidate.overwrites else previous.get(name)
             if reuse and old and old.signature == (array.shape, array.dtype, layout, tiles):
-                old.refill(array)
+                old.refill(array, call.marks)
                 self._placed[name] = old
             else:
-                self._placed[name] = Placed(framework, array, layout, tiles)
+                self._placed[name] = Placed(framework, array, layout, tiles, call.marks)
         if reuse:
             # An output may be a view of an input, and then this refill has changed it.
             self._held = [

@@ -113,7 +113,9 @@ class _Bench:
             return {"not_differentiable": str(error)}
         # As in a timed call: what is not finished after this wait was not timed either.
         self._candidate.framework.wait(outputs)
-        watched = [name for name in self._placed if name not in self._candidate.overwrites]
+        # The calls before a marked one were watched, and a GPU would have to send its input back.
+        placed = () if self._call.marks else self._placed
+        watched = [name for name in placed if name not in self._candidate.overwrites]
         return {
             "route": self._step.route,
             "outputs": {name: self._snapshot(name, value) for name, value in outputs.items()},
@@ -160,10 +162,10 @@ class _Bench:
     def _place(self, names: list[str]) -> None:
         framework = self._candidate.framework
         for name in names:
-            array = self._call.arrays[name]
+            array, marks = self._call.arrays[name], self._call.marks
             if name in self._placed and framework.has_views:
-                self._placed[name].refill(array)
+                self._placed[name].refill(array, marks)
             else:
                 tiles = self._call.tiles if name in ("x", "dy") else 1
-                self._placed[name] = place(framework, array, tiles)
+                self._placed[name] = place(framework, array, tiles, marks)
             framework.wait(self._placed[name].value)

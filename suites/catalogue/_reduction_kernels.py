@@ -142,6 +142,32 @@ class LastBlockLost(Reduction):
 
 
 @faulty("reduce")
+class GridCapped(Reduction):
+    """At most 65535 blocks of 256 threads, and no loop over the rest."""
+
+    def l2(self, x: Array) -> Any:
+        return super().l2(x[: 65535 * 256])
+
+
+@faulty("reduce")
+class VectorPartialsLost(Reduction):
+    """Its path for whole vectors has a second stage that reads only 1024 partial results."""
+
+    def max(self, x: Array) -> Any:
+        return super().max(x if x.size % 4 else x[: 1024 * 4096])
+
+
+@faulty("reduce")
+class ThreadsShareAHalf(Reduction):
+    """A large input goes to two threads, and the second lacks its offset."""
+
+    def mean(self, x: Array) -> Any:
+        if x.size < 2**20:
+            return super().mean(x)
+        return 2 * self.sum(x[: x.size // 2]) / x.size
+
+
+@faulty("reduce")
 class EmptyRemainderCounted(Reduction):
     """x[-0:] is all of x."""
 

@@ -23,6 +23,11 @@ def test_no_index_or_offset_wraps(candidate, recipe):
     candidate.check(recipe.call())
 
 
+@cases("huge", _reduction_grid.huge)
+def test_every_part_of_a_large_input_counts_once(candidate, recipe):
+    candidate.check(recipe.call())
+
+
 @cases("short-parameters", _norm_grid.small)
 def test_a_short_parameter_raises_instead_of_being_read_past_its_end(candidate, recipe):
     call = recipe.call()

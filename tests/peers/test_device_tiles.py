@@ -27,6 +27,21 @@ def test_an_input_is_the_one_that_the_host_would_build(framework, dtype, shape):
     assert not placed.values_changed()
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("shape", [(6,), (2, 3), (1, 2, 1, 3)])
+def test_marks_replace_their_elements_and_no_others(framework, dtype, shape):
+    block, marks = noise(*shape, dtype=dtype), ((29, 7.0), (0, 8.0), (2, 9.0))
+    wanted = np.concatenate([block] * TILES)
+    wanted.flat[[29, 0, 2]] = 7, 8, 9
+    placed = PlacedOnDevice(framework, block, tiles=TILES, marks=marks)
+    assert same_bits(to_numpy(placed.value), wanted)
+    assert not placed.values_changed()
+    if framework.has_views:
+        placed.refill(block, marks[:1])
+        wanted.flat[[0, 2]] = block.flat[[0, 2]]
+        assert same_bits(to_numpy(placed.value), wanted)
+
+
 @pytest.mark.parametrize("where", [(0, 0), (4, 1), (-1, -1), ...])
 @pytest.mark.parametrize("value", [7, np.nan])
 def test_one_odd_element_is_never_hidden_by_the_other_tiles(framework, where, value):

@@ -115,3 +115,9 @@ def test_files_of_format_version_1_still_open(cli):
     summary = Path("summary.md").read_text()
     assert all(f"## {title}: " in summary for title in ("Conformance", "Benchmarks", "Gate"))
     assert cli("run", "faulty:alignment-assumed", "--replay", "case.npz").code == 1
+
+
+def test_a_case_file_of_format_2_replays(cli):
+    saved = Path(__file__).parent / "format-2" / "case.npz"
+    assert cli("run", "faulty:vector-partials-lost", "--replay", saved).code == 1
+    assert cli("run", "sound:pairwise-reduction", "--replay", saved).code == 0

@@ -93,6 +93,7 @@ def test_a_case_file_keeps_every_bit_and_every_option(tmp_path):
             in_place=True,
         ),
         Call("reduce", np.array(True), reduction="l1", abs=True, other_threads=True),
+        Call("reduce", X, reduction="sum", tiles=2**30, marks=((2**32, -0.1), (0, 2.0))),
     ]
     saved = _case_file.load(_case_file.save(calls, "strict", tmp_path, "a/b"))
 
@@ -105,7 +106,7 @@ def test_a_case_file_keeps_every_bit_and_every_option(tmp_path):
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
-        ({"format_version": 2}, "Upgrade normcheck"),
+        ({"format_version": 3}, "Upgrade normcheck"),
         ({"format_version": 1}, "damaged"),
         (None, "use --inputs"),
     ],
@@ -117,6 +118,29 @@ def test_a_bad_case_file_is_refused(tmp_path, manifest, message):
     np.savez(tmp_path / "case.npz", **arrays)
     with pytest.raises(InputError, match=message):
         _case_file.load(tmp_path / "case.npz")
+
+
+def test_a_case_without_marks_is_saved_as_version_1(tmp_path):
+    path = _case_file.save([Call("reduce", X, reduction="sum")], "strict", tmp_path, "a")
+    manifest = json.loads(np.load(path)["case"].tobytes())
+    assert (manifest["format_version"], "marks" in manifest["calls"][0]) == (1, False)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"marks": ((-1, 1.0),)},
+        {"marks": ((X.size, 1.0),)},
+        {"marks": ((0.5, 1.0),)},
+        {"marks": ((0, 1.0), (0, 2.0))},
+        {"marks": ((0, 1.0),), "x": np.arange(3)},
+        {"marks": ((0, 1.0),), "op": "rms_norm"},
+    ],
+)
+def test_a_mark_that_has_no_place_is_refused(tmp_path, changes):
+    call = Call("reduce", X, reduction="sum").but(**changes)
+    with pytest.raises(InputError, match="damaged"):
+        _case_file.load(_case_file.save([call], "strict", tmp_path, "a"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -1,0 +1,51 @@
+// The least accurate reductions that level standard admits: one float32 chain over all of x.
+#include <math.h>
+
+float plain_sum(const float* x, long n) {
+  float sum = 0;
+  for (long i = 0; i < n; ++i) sum += x[i];
+  return sum;
+}
+
+float divided_first_mean(const float* x, long n) {
+  float mean = 0;
+  for (long i = 0; i < n; ++i) mean += x[i] / n;
+  return mean;
+}
+
+float running_mean(const float* x, long n) {
+  float mean = 0;
+  for (long i = 0; i < n; ++i) mean += (x[i] - mean) / (i + 1);
+  return mean;
+}
+
+float from_running_mean_sum(const float* x, long n) { return running_mean(x, n) * n; }
+
+float two_pass_variance(const float* x, long n) {
+  const float mean = plain_sum(x, n) / n;
+  float squares = 0;
+  for (long i = 0; i < n; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  return squares / n;
+}
+
+float welford_variance(const float* x, long n) {
+  float mean = 0, squares = 0;
+  for (long i = 0; i < n; ++i) {
+    const float step = x[i] - mean;
+    mean += step / (i + 1);
+    squares += step * (x[i] - mean);
+  }
+  return squares / n;
+}
+
+float around_first_variance(const float* x, long n) {
+  float sum = 0, squares = 0;
+  for (long i = 0; i < n; ++i) sum += x[i] - x[0], squares += (x[i] - x[0]) * (x[i] - x[0]);
+  return squares / n - (sum / n) * (sum / n);
+}
+
+float hypot_l2(const float* x, long n) {
+  float norm = 0;
+  for (long i = 0; i < n; ++i) norm = hypotf(norm, x[i]);
+  return norm;
+}

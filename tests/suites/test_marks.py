@@ -1,0 +1,114 @@
+"""A reduction that skips part of a large input is caught, and a sound one is not accused."""
+
+import ctypes
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from normcheck import reference
+from normcheck.reference._dtypes import FLOATS
+from normcheck.suites import _marks, _reduction_grid
+from normcheck.suites._host.frameworks import Framework
+from normcheck.suites._host.layouts import Placed
+from normcheck.suites._settings import Settings
+from tests.support import candidate, restricted
+
+NAMES = _reduction_grid.NAMES
+LOOPS = Path(__file__).with_name("sound_loops.c")
+BENCH = ("--shape=600x1000", "--benchmark-max-time=0.02", "--benchmark-min-rounds=2")
+SKIPS_THE_END = """
+    from normcheck.suites.candidates import numpy as sound
+    del layer_norm
+    reduce = lambda x, name, abs: sound.reduce(x.ravel()[:599_990], name, abs)
+"""
+
+
+def calls(name, dtype="float32", block=(3, 1031), tiles=5, abs=False, seed=0):
+    random = np.random.default_rng(seed)
+    kinds = _marks.kinds(name, abs)
+    return [_marks.marked_call(random, dtype, block, tiles, name, kind, abs) for kind in kinds]
+
+
+def whole(call):
+    return Placed(Framework("cpu"), call.x, tiles=call.tiles, marks=call.marks).value
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("tiles", [1, 5])
+@pytest.mark.parametrize("abs", [False, True])
+def test_the_gold_is_that_of_the_whole_input_and_every_mark_shows_in_it(name, dtype, tiles, abs):
+    for call in calls(name, dtype, (4, 1031), tiles, abs):
+        expected, x = _marks.expect_marked(call), whole(call)
+        np.testing.assert_allclose(expected.gold, reference.reduce(x, name, abs), rtol=1e-12)
+        assert expected.error_over_bound(expected.gold.astype(x.dtype)) < 0.3
+        for lost in call.marks:
+            rest = call.but(marks=tuple(mark for mark in call.marks if mark != lost))
+            result = reference.reduce(whole(rest), name, abs).astype(x.dtype)
+            assert expected.error_over_bound(result) > 1
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_float16_result_can_show_a_lost_mark_beyond_2_to_the_31_elements(name):
+    recipes = _reduction_grid.huge(Settings(profile="full"))
+    call = [recipe for recipe in recipes if recipe.options["name"] == name][-1].call()
+    assert call.marks[-1][0] > 2**31
+    expected = _marks.expect_marked(call)
+    other = _marks.expect_marked(call.but(marks=call.marks[:-1] or ((0, call.x.flat[0]),)))
+    assert expected.error_over_bound(np.float16(expected.gold)) < 0.3
+    assert expected.error_over_bound(np.float16(other.gold)) > 1
+
+
+@pytest.fixture(scope="module")
+def loops(tmp_path_factory):
+    library = tmp_path_factory.mktemp("loops") / "loops.so"
+    subprocess.run(["g++", "-xc", "-O2", "-shared", "-fPIC", LOOPS, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
+
+
+@pytest.mark.parametrize("loop", re.findall(r"^float (\w+)", LOOPS.read_text(), re.MULTILINE))
+@pytest.mark.parametrize(("block", "tiles"), [((64, 64), 1), ((4, 4096), 1027)])
+def test_one_float32_chain_over_all_elements_stays_far_within_the_bound(loops, loop, block, tiles):
+    (call,) = calls(loop.rpartition("_")[2], block=block, tiles=tiles)
+    x, function = whole(call), getattr(loops, loop)
+    function.restype = ctypes.c_float
+    result = function(ctypes.c_void_p(x.ctypes.data), ctypes.c_long(x.size))
+    assert _marks.expect_marked(call).error_over_bound(result) < 0.1
+
+
+def test_a_change_to_a_marked_input_is_seen():
+    (call,) = calls("l2")
+    placed = Placed(Framework("cpu"), call.x, tiles=call.tiles, marks=call.marks)
+    assert not placed.values_changed()
+    placed.value.flat[-1] = call.x.flat[-1]
+    assert placed.values_changed()
+
+
+def test_a_failure_names_the_element_and_replays(cli):
+    kernel = "faulty:vector-partials-lost"
+    result = cli.run(kernel, "-k", "huge/ and max-")
+    assert result.cases("failed") == ["reduce/huge/float32/4108x4096/max-last"]
+    assert "it rests on element 16826367 of 16826368" in result.text
+    (saved,) = Path("normcheck-report/cases").iterdir()
+    assert cli.run(kernel, "--replay", saved).code == 1
+
+
+def test_a_kernel_for_flat_16_bit_vectors_gets_a_large_input_too(cli):
+    condition = "case.dtype == 'float16' and case.shape[1:] == () and sum(case.shape) % 64 == 0"
+    result = cli.run(restricted("faulty:grid-capped", condition), "-x", "-k", "huge/ and l2-")
+    assert result.cases("failed")
+
+
+def test_a_benchmark_gives_no_time_to_a_reduction_that_skips_ten_elements(cli):
+    result = cli("bench", candidate(SKIPS_THE_END), "numpy", *BENCH)
+    statuses = result.table("bench.csv").groupby("candidate")["status"].apply(list)
+    assert statuses.to_dict() == {"kernel.py": ["wrong"] * 10, "numpy": ["timed"] * 10}
+
+
+def test_the_gate_fails_a_reduction_that_skips_ten_elements(cli):
+    flags = ("--shape=600x1000", "--budget=0.1", "--threshold=900", "-k", "max or sum")
+    result = cli("gate", "numpy", candidate(SKIPS_THE_END), *flags)
+    assert (result.code, list(result.table("gate.csv")["verdict"])) == (1, ["wrong"] * 2)
