@@ -30,6 +30,18 @@ class InPlace(EmulatedLaunchers):
         return self.target if len(shape) == 2 else super()._empty(shape, dtype, beside)
 
 
+class MisalignedOutput(EmulatedLaunchers):
+    """Starts the output of that position one element past a 16-byte boundary."""
+
+    def __init__(self, position):
+        super().__init__()
+        self._before = position
+
+    def _empty(self, shape, dtype, beside):
+        array, self._before = super()._empty(shape, dtype, beside), self._before - 1
+        return misaligned(array) if self._before == -1 else array
+
+
 def problem(rows, width, dtype="float32"):
     x = noise((rows, width), "float64")
     x[::2] += 100
@@ -60,9 +72,23 @@ def test_little_shared_memory_streams_rows_with_teams_of_any_number_of_warps(tmp
     assert sizes == {128, 160, 512}
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("width", [24, 1001, 4096, 20000])
-def test_an_output_may_take_the_place_of_its_input(emulated, width):
-    dy, x, gamma = problem(9, width)
+def test_any_output_may_be_misaligned(emulated, dtype, width):
+    dy, x, gamma = problem(3, width, dtype)
+    y = MisalignedOutput(0).layer_norm(x, gamma, gamma, 1e-5)
+    assert np.array_equal(y, emulated.layer_norm(x, gamma, gamma, 1e-5))
+    expected = reference.expect_layer_norm_grad(dy, x, gamma, level="strict")
+    for position in range(3):
+        got = MisalignedOutput(position).layer_norm_grad(dy, x, gamma, 1e-5)
+        assert got[position].ctypes.data % 16
+        assert worst(expected, got) <= 1
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("width", [24, 1001, 4096, 20000])
+def test_an_output_may_take_the_place_of_its_input(emulated, dtype, width):
+    dy, x, gamma = problem(9, width, dtype)
     in_place = InPlace()
     in_place.target = x.copy()
     in_place.layer_norm(in_place.target, gamma, None, 1e-5)
@@ -85,6 +111,28 @@ def test_backward_fits_itself_to_the_device(emulated, multiprocessors, shared_ki
     dy, x, gamma = problem(*shape)
     expected = reference.expect_layer_norm_grad(dy, x, gamma, level="strict")
     assert worst(expected, emulated.layer_norm_grad(dy, x, gamma, 1e-5)) <= 1
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("op", ["layer_norm_grad", "rms_norm_grad"])
+@pytest.mark.parametrize("shape", [(90, 515), (20, 4095), (12, 4097), (5, 16383)])
+def test_a_team_takes_one_ragged_row_after_another(emulated, dtype, op, shape):
+    emulated.configure(multiprocessors=1)
+    dy, x, gamma = problem(*shape, dtype)
+    dy[0, -1], dy[1, 0] = np.nan, np.inf  # These must reach no other row, and no other column.
+    expected = getattr(reference, f"expect_{op}")(dy, x, gamma, 1e-5, level="strict")
+    assert worst(expected, getattr(emulated, op)(dy, x, gamma, 1e-5)) <= 1
+
+
+def test_no_team_adds_up_so_many_rows_that_its_short_corrections_drift(emulated):
+    emulated.configure(multiprocessors=1)
+    dy = np.full((40000, 515), np.finfo(np.float32).eps * 0.0019, np.float32)
+    dy[:16] = 1
+    dbeta = emulated.layer_norm_grad(dy, np.zeros_like(dy), None, 1e-5)[2]
+    column = dy[:, :1]
+    assert (
+        worst(reference.expect_layer_norm_grad(column, column, level="strict")[2], dbeta[-1:]) <= 1
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
