@@ -177,9 +177,7 @@ class Run(Record):
             if status == "failed" and op != "api" and self.profile != "replay":
                 passed = passed[passed["check"] != "short-parameters"]
                 facts.append(("shared", ", ".join(shared_traits(group, passed))))
-                facts.append(
-                    ("likely cause", next((c for c in explained["cause"] if c and pd.notna(c)), ""))
-                )
+                facts.append(("likely cause", _likely_cause(explained)))
             if pd.notna(example["smallest"]):
                 listings = [("smallest failing input", example["smallest"])]
             else:
@@ -190,6 +188,16 @@ class Run(Record):
             heading = f"{name}: {op}: {what}, in {counted(len(group), 'case')}"
             findings.append(Finding(heading, [fact for fact in facts if fact[1]], listings))
         return findings
+
+
+def _likely_cause(explained: pd.DataFrame) -> str:
+    """The first row is the example. Another can have the same symptom from another fault."""
+    for position, (case, cause) in enumerate(
+        zip(explained["case"], explained["cause"], strict=True)
+    ):
+        if cause and pd.notna(cause):
+            return f"in {case}, {cause}" if position else str(cause)
+    return ""
 
 
 def _declined_checks(rows: pd.DataFrame) -> list[str]:

@@ -26,7 +26,9 @@ def likely_cause(call: Call, level: str, attempt: Try) -> str:
     if call.interrupted and attempt(call.but(interrupted=False)).status == PASSED:
         return "the backward pass uses what the latest forward pass saved, not what its own did"
     for probe in _probes(call):
-        if cause := _matching_rival(probe, level, attempt(probe)):
+        verdict = attempt(probe)
+        cause = _matching_rival(probe, level, verdict)
+        if cause and not _is_refuted(cause, probe, verdict, level, attempt):
             return cause
     return next((cause for cause, cure in _cures(call) if attempt(cure).status == PASSED), "")
 
@@ -53,6 +55,23 @@ def _matching_rival(call: Call, level: str, verdict: Verdict) -> str:
         if (np.abs(widen(got) - value.reshape(got.shape)) <= slack).all():
             causes.add(cause)
     return causes.pop() if len(causes) == 1 else ""
+
+
+def _is_refuted(cause: str, call: Call, verdict: Verdict, level: str, attempt: Try) -> bool:
+    """Whether the kernel is right on usual values of this shape, where that formula is wrong.
+
+    On a shrunk input, a formula can fit by chance: an overflow gives 0, and so does x - mean(x).
+    """
+    assert verdict.worst
+    assert verdict.outputs
+    name = verdict.worst.name
+    control = call.but(x=np.resize([-3, 1, 2], call.x.shape).astype(call.x.dtype), noise=False)
+    if attempt(control).status != PASSED:
+        return False
+    values = [value for each, value in rivals(control, name) if each == cause]
+    expected = OPS[call.op].expect(control, level, verdict.outputs)[name]
+    errors = [expected.error_over_bound(v.reshape(expected.gold.shape)).max() for v in values]
+    return min(errors, default=0) > 2
 
 
 def _cures(call: Call) -> Iterator[tuple[str, Call]]:

@@ -121,3 +121,15 @@ def test_a_case_file_of_format_2_replays(cli):
     saved = Path(__file__).parent / "format-2" / "case.npz"
     assert cli("run", "faulty:vector-partials-lost", "--replay", saved).code == 1
     assert cli("run", "sound:pairwise-reduction", "--replay", saved).code == 0
+
+
+def test_a_cause_that_another_case_showed_is_not_given_as_the_examples(tmp_path):
+    row = {"candidate": "k", "op": "reduce", "check": "values", "status": "failed"}
+    row |= {"symptom": "wrong value", "smallest": "x", "replay": "r"}
+    rows = [
+        row | {"case": "empty", "smallest_size": 0, "cause": ""},
+        row | {"case": "with-nan", "smallest_size": 1, "cause": "NaN is skipped"},
+    ]
+    fields = {"level": "strict", "profile": "quick", "device": "cpu", "seed": 0, "hardware": ""}
+    run = Run.new(**fields, problem="", notes=[], rows=rows, candidates={"k": {}})
+    assert "likely cause: in with-nan, NaN is skipped" in _folder.publish(run, tmp_path)

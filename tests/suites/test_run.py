@@ -72,6 +72,13 @@ def test_one_fault_makes_one_finding_with_what_its_failures_share(cli):
         ("last-rows-lost", "2049x16/ones", ["last rows are left out", "2049x1"]),
         ("alignment-assumed", "layouts", ["only misaligned views", "contiguous and aligned"]),
         ("sample-variance", "values/float32/13x33", ["only std and variance", "divided by n - 1"]),
+        # On its smallest input, each of these gives what a wrong formula would.
+        (
+            "squares-in-float16",
+            "values/float16/5x2",
+            ["float16 1x1", "a square or a sum overflows"],
+        ),
+        ("narrow-abs", "integers/int8 and abs_max", ["int8 1x1", "integers are not widened"]),
     ],
 )
 def test_the_evidence_names_the_cause(cli, kernel, select, words):
