@@ -77,8 +77,9 @@ class Contestant:
 
     def check_again(self, workload: Workload) -> None:
         """Finds a result that went wrong with repetition, came from a cache, or skipped input."""
-        self._check(workload.call(), "check")
-        self._check(workload.call(1), "check", call=workload.call(1).to_dict())
+        self._check(workload.call(), "check", "after timing: ")
+        other = workload.call(1)
+        self._check(other, "check", "after timing, on other values: ", call=other.to_dict())
         for call in workload.marked_calls():
             self._check(call, "check", call=call.to_dict())
 
@@ -132,7 +133,7 @@ class Contestant:
             return None
         return reply
 
-    def _check(self, judged: Call, do: str, **arguments: Any) -> None:
+    def _check(self, judged: Call, do: str, when: str = "", **arguments: Any) -> None:
         reply = self._ask_or_fail(do, **arguments)
         if reply is None:
             return
@@ -143,10 +144,8 @@ class Contestant:
             if judged.marks and judged.reduction in reply.get("outputs", ()):  # One of all nine.
                 reply["outputs"] = {judged.reduction: reply["outputs"][judged.reduction]}
             self.verdict = judge_reply(judged, reply.get("route", ""), reply, "standard")
-            if do == "check" and self.verdict.status == FAILED and not judged.marks:
-                self.verdict = replace(
-                    self.verdict, message=f"after timing: {self.verdict.message}"
-                )
+            if self.verdict.status == FAILED:
+                self.verdict = replace(self.verdict, message=when + self.verdict.message)
             self.can_run &= self.verdict.status != NOT_JUDGED
 
 

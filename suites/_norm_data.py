@@ -80,6 +80,11 @@ def _drifting(random: Generator, shape: Shape, limits: Limits) -> Array:
     return random.standard_normal(shape) * (0.25 + ramp) + (1 + 4 * ramp) * _signs(random, shape)
 
 
+def drifting_around_zero(random: Generator, shape: Shape, limits: Limits) -> Array:
+    values = _drifting(random, shape, limits)
+    return np.asarray(values - values.mean(1, keepdims=True))
+
+
 def _outlier_at(place: float | None) -> Kind:
     def kind(random: Generator, shape: Shape, limits: Limits) -> Array:
         values = random.standard_normal(shape)

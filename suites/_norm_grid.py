@@ -54,6 +54,7 @@ MORE_FOR_FULL = [
 FEW = [(13, 33), (16, 768), (3, 4097)]
 # A kernel's fastest path often takes only a model's width in bfloat16, and has faults of its own.
 _FAST, _FAST_TALL = (4, 4096), (2049, 128)
+_WIDE_AND_ALIGNED = (2, 129 * 1024)  # Vector code, on a row that several blocks or threads share.
 # The blocks that huge inputs repeat. Their period is odd, so an offset that wraps lands on other
 # values.
 _BLOCK, _WIDE_BLOCK = (61, 72), (1021, 1020)
@@ -62,7 +63,8 @@ _BLOCK, _WIDE_BLOCK = (61, 72), (1021, 1020)
 def pool(settings: Settings) -> list[Shape]:
     """Every shape of a case, and of a huge one's block."""
     more = MORE_FOR_FULL if settings.full else []
-    return [*NARROW, *WIDE, *TALL, *LARGE, *RANKS, *EMPTY, *more, _FAST_TALL, _BLOCK, _WIDE_BLOCK]
+    others = [_FAST_TALL, _WIDE_AND_ALIGNED, _BLOCK, _WIDE_BLOCK]
+    return [*NARROW, *WIDE, *TALL, *LARGE, *RANKS, *EMPTY, *more, *others]
 
 
 def recipe(
@@ -107,6 +109,9 @@ def values(settings: Settings) -> Recipes:
         yield recipe(op, dtype, shape, "mixed", "mixed", **options)
         if settings.strict and (size <= 2**17 + 2 or settings.full):
             yield recipe(op, dtype, shape, "extreme", "extreme", skip=shape[1], **options)
+    for op, dtype, shape in _each([_WIDE_AND_ALIGNED]):
+        if dtype != "float64" or settings.full:
+            yield recipe(op, dtype, shape, "mixed", "mixed", dy="aligned")
     # A wide matrix has too few rows for every kind.
     for (op, dtype, shape), skip in product(_each([(4, 2048), (3, 5124)]), (3, 6, 9)):
         options = {"dy": "aligned", "param_dtype": _param_dtype(dtype, shapes.index(shape))}

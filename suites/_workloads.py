@@ -13,7 +13,7 @@ from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _machine, _marks
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES
-from normcheck.suites._norm_data import norm_call
+from normcheck.suites._norm_data import drifting_around_zero, norm_call
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import InputError
 from normcheck.suites._variants import Variant
@@ -34,6 +34,7 @@ GPU_SHAPES = [(262144, 1024), (65536, 4096), (16384, 16384)]
 REDUCTION_SHAPES = [(4096, 4096)]
 
 _BLOCK_ELEMENTS = 2**17  # A large input repeats a block of about this size, so its gold is cheap.
+_WIDEST_FOR_NOISE_ALONE = 4096
 # The memory that the gold takes for each element of a block: a little under what was measured.
 _REDUCTION_BYTES, _FORWARD_BYTES, _BACKWARD_BYTES = 48, 70, 115
 
@@ -100,15 +101,19 @@ def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, d
     block, tiles = _tiled(shape, variant.axes)
     random = np.random.default_rng([draw, *shape])
     if not reduction:
+        # In a wide row of noise, any large part has the statistics of the whole, within the bound.
+        is_uneven = draw > 0 and shape[1] > _WIDEST_FOR_NOISE_ALONE
+        noise = "noise" if tiles == 1 else "0.125"  # Keeps the sums over many rows within float16.
         call = norm_call(
             random,
             op,
             dtype,
             block,
+            drifting_around_zero if is_uneven else "noise",
             param_dtype=variant.param_dtype,
             gamma=None if "gamma" in variant.absent else "noise",
             beta=None if "beta" in variant.absent else "noise",
-            dy="noise" if tiles == 1 else "0.125",  # Keeps the sums over many rows within float16.
+            dy="aligned" if is_uneven else noise,
             epsilon=variant.epsilon,
         )
         return call.but(tiles=tiles)

@@ -53,6 +53,14 @@ class RemainderLeftOut(Norm):
         return np.square(used).sum(1, keepdims=True) / width
 
 
+@faulty("rms_norm", "layer_norm_grad")
+class SplitRowPartsLost(Norm):
+    """Blocks share a wide row of whole vectors, and only 64 of their sums are added up."""
+
+    def row_mean(self, values: Array) -> Array:
+        return super().row_mean(values if values.shape[1] % 4 else values[:, : 64 * 1024])
+
+
 @faulty("layer_norm")
 class RemainderLacksBeta(Norm):
     """Only the 16-bit path handles elements in pairs, and its last odd one gets no beta."""

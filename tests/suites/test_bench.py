@@ -106,3 +106,20 @@ def test_a_candidate_that_cannot_load_replaces_the_earlier_report(cli):
     assert "no such library" in result.text
     assert result.table("bench.csv").empty
     assert "no such library" in Path("normcheck-report/summary.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flags", "status"),
+    [
+        ("faulty:split-row-parts-lost", ["--shape=4x262144"], "wrong"),
+        (
+            "faulty:mean-term-lost-in-wide-bfloat16",
+            ["--shape=2x65536", "--dtype=bfloat16"],
+            "wrong",
+        ),
+        ("sound:plain-loop", ["--shape=4x262144", "--dtype", "float32", "float16"], "timed"),
+    ],
+)
+def test_a_wide_row_is_checked_on_data_whose_parts_differ(cli, kernel, flags, status):
+    result = cli("bench", kernel, *flags, *QUICK_BENCH[2:], "-k", "not together")
+    assert set(result.table("bench.csv")["status"]) == {status}

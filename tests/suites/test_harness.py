@@ -36,7 +36,7 @@ def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
         _norm_grid.all_paths,
     ]
     grids += [_known_faults.recipes, _reduction_grid.values]
-    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 64
+    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 65
     assert len({recipe.shape for recipe in _reduction_grid.huge(Settings("strict"))}) == 2
 
 
