@@ -14,6 +14,7 @@ from normcheck.suites._judge import (
     NOT_JUDGED,
     PASSED,
     Verdict,
+    confirmed,
     failure,
     judge_death,
     judge_reply,
@@ -81,7 +82,14 @@ class Contestant:
         other = workload.call(1)
         self._check(other, "check", "after timing, on other values: ", call=other.to_dict())
         for call in workload.marked_calls():
-            self._check(call, "check", call=call.to_dict())
+            if self.verdict.status == PASSED:
+                self.verdict = confirmed(self._try(call), call, "standard", self._try)
+
+    def _try(self, call: Call) -> Verdict:
+        """The verdict on one more call, whatever those before it were."""
+        self.verdict = Verdict(PASSED)
+        self._check(call, "check", call=call.to_dict())
+        return self.verdict
 
     def round(self, seconds: float) -> list[float]:
         """The time of each call. The first only warms the caches."""

@@ -1,6 +1,6 @@
 """Puts a sequence of calls to a candidate, and holds every reply against the whole contract."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,7 +92,21 @@ def _one_call(
         return judge_death(error)
     if "CUDA" in reply.get("error", "") and subject.launch.device == "gpu":
         subject.restart()  # A CUDA fault poisons every later call of its process.
-    return judge_reply(call, route, reply, level)
+    verdict = judge_reply(call, route, reply, level)
+    return confirmed(
+        verdict, call, level, lambda c: _one_call(subject, c, route, level, True, True)
+    )
+
+
+def confirmed(
+    verdict: Verdict, call: Call, level: str, attempt: Callable[[Call], Verdict]
+) -> Verdict:
+    """The verdict that stands, where a wrong value is only a suspicion."""
+    if verdict.status == FAILED and verdict.worst and level == "standard":
+        for single in _marks.one_by_one(call):
+            if (verdict := attempt(single)).status != PASSED:
+                break
+    return verdict
 
 
 def judge_death(error: DiedError) -> Verdict:
@@ -170,7 +184,7 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
         status = NOT_JUDGED if call.x.size and notes else PASSED
         return Verdict(status, "; ".join(notes), outputs=outputs)
     if worst.ratio > 1:
-        message = f"{worst}; {_marks.in_words(call)}" if call.marks else str(worst)
+        message = _marks.in_words(call, worst) if call.marks else str(worst)
         return Verdict(FAILED, message, worst.ratio, f"wrong {worst.name}", 0, worst, outputs)
     return Verdict(PASSED, "; ".join(notes), worst.ratio, outputs=outputs)
 

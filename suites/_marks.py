@@ -8,23 +8,24 @@ import math
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from normcheck.reference._dtypes import FLOATS, Array, largest, underflow, widen
-from normcheck.reference._expected import Expected
+from normcheck.reference._expected import Arithmetic, Expected
 from normcheck.suites._call import Call
+from normcheck.suites._comparison import Worst
 
 LEAST_ELEMENTS = 2**12
 
 _COUNT = 12
 _SHARE = 1 / 64  # Of the result. Each mark makes up at least 1/45 of it.
-_EXTREMES = {"last": -1, "first": 0, "early": 3, "late": 8}
+_SUMS = ("sum", "mean", "std", "variance", "l1", "l2")
+_EXTREMES = {"last": slice(-1, None), "first": slice(1), "early": slice(1, 6), "late": slice(6, -1)}
 
 
-def kinds(name: str, abs: bool = False) -> list[str]:
+def kinds(name: str) -> list[str]:
     """Those of a reduction's marked calls. An extreme can show only one place in each."""
-    if name in ("min", "max"):
-        return list(_EXTREMES)
-    return [] if abs and name in ("sum", "mean") else ["spread"]  # Their dither has to cancel.
+    return list(_EXTREMES) if name in ("min", "max") else ["spread"]
 
 
 def marked_call(
@@ -36,51 +37,68 @@ def marked_call(
     kind: str,
     abs: bool = False,
 ) -> Call:
-    size = math.prod(block)
-    edges = np.linspace(1, size * tiles - 1, _COUNT - 1).astype(np.int64)
-    places = [0, *map(int, random.integers(edges[:-1], edges[1:])), size * tiles - 1]
+    size = math.prod(block) * tiles
+    edges = np.linspace(1, size - 1, _COUNT - 1).astype(np.int64)
+    places = [0, *map(int, random.integers(edges[:-1], edges[1:])), size - 1]
     # Unequal, so that a part that is read twice cannot make up for one that is skipped.
     sizes = 1 + np.arange(_COUNT) / 16
     signs = np.resize([1, 1, -1], _COUNT)
 
-    def call(rest: Array | float, places: list[int], values: Array) -> Call:
-        x = np.full(size, rest).reshape(block).astype(FLOATS[dtype])
-        marks = tuple(zip(places, map(float, values), strict=True))
+    def call(rest: float, places: ArrayLike, values: ArrayLike) -> Call:
+        x = np.full(block, rest, FLOATS[dtype])
+        marks = tuple(zip(np.ravel(places).tolist(), map(float, np.ravel(values)), strict=True))
         return Call("reduce", x, reduction=name, abs=abs, tiles=tiles, marks=marks)
 
     if name in ("min", "max"):  # Zero is beyond the extreme, in case a partial result starts there.
         rest, extreme = (2, 1) if name == "min" else (-2, -3 if abs else -1)
-        return call(rest, [places[_EXTREMES[kind]]], np.array([extreme]))
+        return call(rest, random.choice(places[_EXTREMES[kind]]), extreme)
     if name == "prod":  # Powers of two, so that nothing rounds.
         return call(1, places, signs * np.where(np.arange(_COUNT) < 9, 2, 4))
-    if name in ("sum", "mean"):
-        return call(_dither(random, size), places, 2**11 * sizes)
-    # A variance may be taken around the first element, which must then be a usual one.
-    first = int(name in ("std", "variance"))
-    return call(0, places[first:], 2**5 * (signs * sizes)[first:])
+    # The sum of the marks, or of their squares, fits float16.
+    values = (
+        2**11 * sizes * (signs if abs else 1) if name in ("sum", "mean") else 32 * signs * sizes
+    )
+    # A kernel may subtract the first element from all, which must then be a usual one.
+    first = int(name not in ("l1", "l2"))
+    return call(0, places[first:], values[first:])
 
 
-def _dither(random: Generator, size: int) -> Array:
-    """Sums to zero without rounding. Over plain zeros, a running mean would stop falling."""
-    half = random.integers(1, 65, size // 2) / 2**7
-    return random.permutation(np.r_[half, -half, np.zeros(size % 2)])
+def one_by_one(call: Call) -> list[Call]:
+    """The calls that decide at level standard, where the marks of a sum together do not add up.
+
+    A running mean or variance in float32 is within that level, but drifts over so many zeros.
+    """
+    is_in_doubt = call.reduction in _SUMS and len(call.marks) > 1
+    return [call.but(marks=(mark,)) for mark in call.marks] if is_in_doubt else []
 
 
-def expect_marked(call: Call) -> Expected:
-    """The same at both levels."""
+def expect_marked(call: Call, level: str) -> Expected:
     places, marks = (np.array(column) for column in zip(*call.marks, strict=True))
     counts = call.tiles - np.bincount(places % call.x.size, minlength=call.x.size)
     values = widen(np.r_[call.x.ravel()[counts > 0], marks.astype(call.x.dtype)])
     counts = np.r_[counts[counts > 0], np.ones(marks.size, np.int64)]
     gold = np.asarray(_reduced(np.abs(values) if call.abs else values, counts, str(call.reduction)))
-    return Expected(
+    kind, share = Expected, _SHARE
+    if call.reduction in _SUMS and len(call.marks) == 1 and level == "standard":
+        c = Arithmetic(level, call.x.dtype == np.float64).c(call.x.size * call.tiles)
+        share += (1 + 2 * c) ** 2 - 1  # What a variance may lose, which is the most.
+        kind = _MustShow if np.abs(gold) >= 8 * underflow(call.x.dtype) else Expected
+    return kind(
         gold=gold,
-        bound=np.asarray(_SHARE * np.abs(gold) + underflow(call.x.dtype)),
+        bound=np.asarray(share * np.abs(gold) + underflow(call.x.dtype)),
         judged=np.asarray(True),
         finite_only=np.asarray(False),
         tainted=np.asarray(False),
         largest=largest(call.x.dtype),
     )
+
+
+class _MustShow(Expected):
+    """However wide the bound, rounding cannot take away nearly all of a single term."""
+
+    def error_over_bound(self, got: ArrayLike) -> Array:
+        is_lost = widen(np.asarray(got)) / self.gold < _SHARE
+        return np.where(is_lost, np.inf, super().error_over_bound(got))
 
 
 def _reduced(values: Array, counts: Array, name: str) -> float:
@@ -97,9 +115,8 @@ def _reduced(values: Array, counts: Array, name: str) -> float:
     return float(np.sqrt(total) if name in ("std", "l2") else total)
 
 
-def in_words(call: Call) -> str:
-    """For the message of a wrong result."""
-    places, size = [place for place, _ in call.marks], call.x.size * call.tiles
-    if len(places) == 1:
-        return f"it rests on element {places[0]} of {size}"
-    return f"it rests on {len(places)} of the {size} elements, from {places[0]} to {places[-1]}"
+def in_words(call: Call, worst: Worst) -> str:
+    """The message of a wrong result. It leaves out the bound, which need not be what decides."""
+    (first, _), count, size = call.marks[0], len(call.marks), call.x.size * call.tiles
+    part = f"element {first} of {size}" if count == 1 else f"{count} of the {size} elements"
+    return f"{worst.name}: got {worst.got:.9g}, wanted {worst.wanted:.9g}, which rests on {part}"

@@ -31,6 +31,7 @@ MORE_FOR_FULL = [
 ]
 _EMPTY, _WHOLE_VECTORS = (0, 8), (16, 128)
 _RAGGED_BLOCK, _ALIGNED_BLOCK = LARGE[1:]  # What huge inputs repeat.
+_LARGEST_JUDGED = (1025, 2048)  # Level standard already lets a variance be off by half.
 
 
 def _edges(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
@@ -155,7 +156,8 @@ def _in_any_dtype(recipe: Recipe) -> Recipe:
 
 def pool(settings: Settings) -> list[Shape]:
     """Every shape of a case, and of a huge one's block."""
-    return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, *(MORE_FOR_FULL if settings.full else [])]
+    more = MORE_FOR_FULL if settings.full else []
+    return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, _LARGEST_JUDGED, *more]
 
 
 def integer_dtypes(settings: Settings) -> list[str]:
@@ -205,21 +207,28 @@ def values(settings: Settings) -> Recipes:
 def huge(settings: Settings) -> Recipes:
     """Beyond 65535 blocks of 256 threads, which is where grids are often capped."""
     dtypes = FLOATS if settings.full else ["float32"]
-    sizes = list(product(dtypes, (_RAGGED_BLOCK, _ALIGNED_BLOCK), [2**24]))
-    sizes += [("float16", _RAGGED_BLOCK, 2**31)] * settings.full
-    for name, (dtype, (rows, width), elements) in product(NAMES, sizes):
-        tiles = elements // (rows * width) + 3
-        is_thorough = width % 2 and elements < 2**31
-        for kind in _marks.kinds(name)[: None if is_thorough else 1]:
-            shape, options = (rows * tiles, width), {"tiles": tiles, "name": name, "kind": kind}
-            variant = f"{name}-{kind}"
-            yield Recipe("reduce", dtype, shape, variant, _marked, options=options, any_dtype=True)
+    for name, dtype, block in product(NAMES, dtypes, (_RAGGED_BLOCK, _ALIGNED_BLOCK)):
+        yield from (_marked(name, False, dtype, block, 2**24, kind) for kind in _marks.kinds(name))
+    for name in NAMES:
+        kind = _marks.kinds(name)[0]
+        yield _marked(name, True, "bfloat16", _ALIGNED_BLOCK, 2**24, kind)
+        if settings.full:
+            yield _marked(name, False, "float16", _RAGGED_BLOCK, 2**31, kind)
+        if name not in ("min", "max", "prod"):  # Marks say little of how parts are merged.
+            yield _in_any_dtype(recipe(name, False, "float32", _LARGEST_JUDGED, "drifting"))
 
 
-def _marked(
-    random: Generator, op: str, dtype: str, shape: Shape, tiles: int, name: str, kind: str
+def _marked(name: str, abs: bool, dtype: str, block: Shape, elements: int, kind: str) -> Recipe:
+    tiles = elements // math.prod(block) + 3
+    shape, variant = (block[0] * tiles, *block[1:]), f"{'abs_' * abs}{name}-{kind}"
+    options = {"tiles": tiles, "name": name, "kind": kind, "abs": abs}
+    return Recipe("reduce", dtype, shape, variant, _marked_call, options=options, any_dtype=True)
+
+
+def _marked_call(
+    random: Generator, op: str, dtype: str, shape: Shape, tiles: int, **options: Any
 ) -> Call:
-    return _marks.marked_call(random, dtype, (shape[0] // tiles, *shape[1:]), tiles, name, kind)
+    return _marks.marked_call(random, dtype, (shape[0] // tiles, *shape[1:]), tiles, **options)
 
 
 def integers(settings: Settings) -> Recipes:

@@ -90,7 +90,7 @@ class Workload:
         (block, tiles), abs = _tiled(self.shape, self.variant.axes), self.variant.abs
         for name in NAMES if self.step == ALL_REDUCTIONS else [self.step]:
             random = np.random.default_rng([NAMES.index(name), *self.shape])
-            for kind in _marks.kinds(name, abs):
+            for kind in _marks.kinds(name):
                 yield _marks.marked_call(random, self.dtype, block, tiles, name, kind, abs)
 
 

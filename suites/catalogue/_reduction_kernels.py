@@ -168,6 +168,15 @@ class ThreadsShareAHalf(Reduction):
 
 
 @faulty("reduce")
+class PartVariancesAveraged(Reduction):
+    """A large input is split, and the differences between the parts' means are left out."""
+
+    def variance(self, x: Array) -> Any:
+        parts = np.array_split(x, 1 if x.size < 2**20 else 16)
+        return sum(Reduction.variance(self, part) for part in parts) / len(parts)
+
+
+@faulty("reduce")
 class EmptyRemainderCounted(Reduction):
     """x[-0:] is all of x."""
 

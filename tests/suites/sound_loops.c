@@ -19,7 +19,34 @@ float running_mean(const float* x, long n) {
   return mean;
 }
 
-float from_running_mean_sum(const float* x, long n) { return running_mean(x, n) * n; }
+float weighted_mean(const float* x, long n) {
+  float mean = 0;
+  for (long i = 0; i < n; ++i) mean = mean * (1 - 1.0f / (i + 1)) + x[i] / (i + 1);
+  return mean;
+}
+
+float refined_mean(const float* x, long n) {
+  const float rough = plain_sum(x, n) / n;
+  float rest = 0;
+  for (long i = 0; i < n; ++i) rest += x[i] - rough;
+  return rough + rest / n;
+}
+
+float around_first_mean(const float* x, long n) {
+  float sum = 0;
+  for (long i = 0; i < n; ++i) sum += x[i] - x[0];
+  return x[0] + sum / n;
+}
+
+float running_variance(const float* x, long n) {
+  float mean = 0, variance = 0;
+  for (long i = 0; i < n; ++i) {
+    const float step = x[i] - mean;
+    mean += step / (i + 1);
+    variance += (step * (x[i] - mean) - variance) / (i + 1);
+  }
+  return variance;
+}
 
 float two_pass_variance(const float* x, long n) {
   const float mean = plain_sum(x, n) / n;

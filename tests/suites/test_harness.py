@@ -37,7 +37,7 @@ def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
     ]
     grids += [_known_faults.recipes, _reduction_grid.values]
     assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 65
-    assert len({recipe.shape for recipe in _reduction_grid.huge(Settings("strict"))}) == 2
+    assert len({recipe.shape for recipe in _reduction_grid.huge(Settings("strict"))}) == 3
 
 
 def test_the_full_profile_goes_past_2_to_the_31_elements():

@@ -13,6 +13,7 @@ from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _marks, _reduction_grid
 from normcheck.suites._host.frameworks import Framework
 from normcheck.suites._host.layouts import Placed
+from normcheck.suites._judge import confirmed, judge_reply
 from normcheck.suites._settings import Settings
 from tests.support import candidate, restricted
 
@@ -28,7 +29,7 @@ SKIPS_THE_END = """
 
 def calls(name, dtype="float32", block=(3, 1031), tiles=5, abs=False, seed=0):
     random = np.random.default_rng(seed)
-    kinds = _marks.kinds(name, abs)
+    kinds = _marks.kinds(name)
     return [_marks.marked_call(random, dtype, block, tiles, name, kind, abs) for kind in kinds]
 
 
@@ -42,7 +43,7 @@ def whole(call):
 @pytest.mark.parametrize("abs", [False, True])
 def test_the_gold_is_that_of_the_whole_input_and_every_mark_shows_in_it(name, dtype, tiles, abs):
     for call in calls(name, dtype, (4, 1031), tiles, abs):
-        expected, x = _marks.expect_marked(call), whole(call)
+        expected, x = _marks.expect_marked(call, "strict"), whole(call)
         np.testing.assert_allclose(expected.gold, reference.reduce(x, name, abs), rtol=1e-12)
         assert expected.error_over_bound(expected.gold.astype(x.dtype)) < 0.3
         for lost in call.marks:
@@ -53,13 +54,17 @@ def test_the_gold_is_that_of_the_whole_input_and_every_mark_shows_in_it(name, dt
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_float16_result_can_show_a_lost_mark_beyond_2_to_the_31_elements(name):
-    recipes = _reduction_grid.huge(Settings(profile="full"))
+    recipes = [r for r in _reduction_grid.huge(Settings(profile="full")) if r.dtype == "float16"]
     call = [recipe for recipe in recipes if recipe.options["name"] == name][-1].call()
     assert call.marks[-1][0] > 2**31
-    expected = _marks.expect_marked(call)
-    other = _marks.expect_marked(call.but(marks=call.marks[:-1] or ((0, call.x.flat[0]),)))
+    expected = _marks.expect_marked(call, "strict")
+    other = _marks.expect_marked(
+        call.but(marks=call.marks[:-1] or ((0, call.x.flat[0]),)), "strict"
+    )
     assert expected.error_over_bound(np.float16(expected.gold)) < 0.3
     assert expected.error_over_bound(np.float16(other.gold)) > 1
+    for single in _marks.one_by_one(call):
+        assert _marks.expect_marked(single, "standard").error_over_bound(np.float16(0)) > 1
 
 
 @pytest.fixture(scope="module")
@@ -69,14 +74,39 @@ def loops(tmp_path_factory):
     return ctypes.CDLL(str(library))
 
 
+def verdict_on(kernel, call, level="standard"):
+    def attempt(call):
+        reply = {"changed": [], "overrun": [], "stale": []}
+        reply["outputs"] = {"value": np.asarray(kernel(whole(call).ravel()), np.float32)}
+        return judge_reply(call, "reduce", reply, level)
+
+    return confirmed(attempt(call), call, level, attempt)
+
+
 @pytest.mark.parametrize("loop", re.findall(r"^float (\w+)", LOOPS.read_text(), re.MULTILINE))
 @pytest.mark.parametrize(("block", "tiles"), [((64, 64), 1), ((4, 4096), 1027)])
-def test_one_float32_chain_over_all_elements_stays_far_within_the_bound(loops, loop, block, tiles):
+def test_one_float32_chain_over_all_elements_is_not_accused(loops, loop, block, tiles):
     (call,) = calls(loop.rpartition("_")[2], block=block, tiles=tiles)
-    x, function = whole(call), getattr(loops, loop)
+    function = getattr(loops, loop)
     function.restype = ctypes.c_float
-    result = function(ctypes.c_void_p(x.ctypes.data), ctypes.c_long(x.size))
-    assert _marks.expect_marked(call).error_over_bound(result) < 0.1
+    verdict = verdict_on(lambda x: function(x.ctypes, ctypes.c_long(x.size)), call)
+    assert verdict.status == "passed", verdict.message
+
+
+@pytest.mark.parametrize(
+    ("kernel", "level", "status"),
+    [
+        (lambda x: 1.1 * x.sum(), "standard", "passed"),
+        (lambda x: 1.1 * x.sum(), "strict", "failed"),
+        (lambda x: 2 * x.sum(), "standard", "failed"),
+        (lambda x: x[: x.size // 4].sum() + x[x.size // 2 :].sum(), "standard", "failed"),
+        (lambda x: np.nan, "standard", "failed"),
+    ],
+    ids=["drifts", "drifts at strict", "counts twice", "skips a middle part", "NaN"],
+)
+def test_only_level_standard_excuses_a_drift_and_nothing_else(kernel, level, status):
+    (call,) = calls("sum", block=(4, 4096), tiles=128)
+    assert verdict_on(kernel, call, level).status == status
 
 
 def test_a_change_to_a_marked_input_is_seen():
@@ -89,16 +119,16 @@ def test_a_change_to_a_marked_input_is_seen():
 
 def test_a_failure_names_the_element_and_replays(cli):
     kernel = "faulty:vector-partials-lost"
-    result = cli.run(kernel, "-k", "huge/ and max-")
+    result = cli.run(kernel, "-k", "huge/float32 and max-last")
     assert result.cases("failed") == ["reduce/huge/float32/4108x4096/max-last"]
-    assert "it rests on element 16826367 of 16826368" in result.text
+    assert "which rests on element 16826367 of 16826368" in result.text
     (saved,) = Path("normcheck-report/cases").iterdir()
     assert cli.run(kernel, "--replay", saved).code == 1
 
 
 def test_a_kernel_for_flat_16_bit_vectors_gets_a_large_input_too(cli):
     condition = "case.dtype == 'float16' and case.shape[1:] == () and sum(case.shape) % 64 == 0"
-    result = cli.run(restricted("faulty:grid-capped", condition), "-x", "-k", "huge/ and l2-")
+    result = cli.run(restricted("faulty:grid-capped", condition), "-x", "-k", "huge/ and l2-spread")
     assert result.cases("failed")
 
 
