@@ -91,6 +91,12 @@ class Contestant:
         self._check(call, "check", call=call.to_dict())
         return self.verdict
 
+    def warn_if_not_judged(self, workload: Workload, notes: list[str]) -> None:
+        """After `check_again`. A row can be so wide that level standard admits any result."""
+        note = f"Warning: {workload.id} is timed, but {self.verdict.message}"
+        if self.verdict.status == PASSED and self.verdict.message and note not in notes:
+            notes.append(note)
+
     def round(self, seconds: float) -> list[float]:
         """The time of each call. The first only warms the caches."""
         begun = time.monotonic()

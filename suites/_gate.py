@@ -210,6 +210,7 @@ class Gate:
         for side in sides:
             if not case.evidence:
                 side.check_again(case.workload)
+                side.warn_if_not_judged(case.workload, self.notes)
             side.release()
         if not self._both_count(case, sides):
             return False

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from normcheck.suites._host.clocks import GpuClock
-from tests.support import QUICK_BENCH, candidate
+from tests.support import QUICK, QUICK_BENCH, candidate
 
 
 def test_a_row_carries_its_figures_hardware_and_versions(cli):
@@ -123,3 +123,19 @@ def test_a_candidate_that_cannot_load_replaces_the_earlier_report(cli):
 def test_a_wide_row_is_checked_on_data_whose_parts_differ(cli, kernel, flags, status):
     result = cli("bench", kernel, *flags, *QUICK_BENCH[2:], "-k", "not together")
     assert set(result.table("bench.csv")["status"]) == {status}
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        (["bench", "kernel.py", "sound:two-pass"], QUICK_BENCH[2:]),
+        (["gate", "kernel.py", "kernel.py"], QUICK[1:]),
+    ],
+    ids=["bench", "gate"],
+)
+def test_a_row_too_wide_to_be_judged_is_timed_with_a_warning(cli, command, flags):
+    candidate()
+    result = cli(*command, "--shape", "1x1800000", "8x16", *flags, "-k", "layer_norm/")
+    assert result.code == 0
+    warning = "Warning: layer_norm/forward/float32/1x1800000 is timed, but y is not judged in full"
+    assert (result.text.count(warning), result.text.count("is timed, but")) == (1, 1)
