@@ -24,7 +24,7 @@ from normcheck.suites._host.layouts import LAYOUTS
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import InputError, Recipe, Settings
 
-_FIRST_VERSION, _VERSION_WITH_MARKS = 1, 2
+_FIRST_VERSION, _LATEST_VERSION = 1, 2
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class SavedCase:
 def save(calls: Sequence[Call], level: str, folder: Path, case_id: str) -> Path:
     arrays: dict[str, Any] = {}
     described = []
-    version = _VERSION_WITH_MARKS if any(call.marks for call in calls) else _FIRST_VERSION
+    is_new = any(call.marks or "cropped" in call.layouts.values() for call in calls)
+    version = _LATEST_VERSION if is_new else _FIRST_VERSION
     for call in calls:
         fields = call.to_dict() | {"layouts": dict(call.layouts)}
         if version == _FIRST_VERSION:
@@ -66,10 +67,10 @@ def load(path: Path) -> SavedCase:
         raise InputError(f"{path} is not a case file. For your own tensors, use --inputs")
     try:
         manifest = json.loads(arrays["case"].tobytes())
-        if manifest["format_version"] not in (_FIRST_VERSION, _VERSION_WITH_MARKS):
+        if manifest["format_version"] not in (_FIRST_VERSION, _LATEST_VERSION):
             raise InputError(
                 f"{path} has format version {manifest['format_version']}, and this normcheck "
-                f"reads up to version {_VERSION_WITH_MARKS}. Upgrade normcheck"
+                f"reads up to version {_LATEST_VERSION}. Upgrade normcheck"
             )
         calls = [_call(fields, arrays) for fields in manifest["calls"]]
         if not calls or manifest["level"] not in LEVELS:

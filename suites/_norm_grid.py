@@ -212,7 +212,7 @@ def parameters(settings: Settings) -> Recipes:
 
 
 def layouts(settings: Settings) -> Recipes:
-    choices = [("x", layout) for layout in LAYOUTS if layout != "permuted"]
+    choices = [("x", layout) for layout in LAYOUTS if layout not in ("permuted", "cropped")]
     choices += [("dy", layout) for layout in ("misaligned", "padded", "transposed", "broadcast")]
     choices += [
         (name, layout) for name in ("gamma", "beta") for layout in ("misaligned", "stepped")
@@ -260,9 +260,15 @@ def huge(settings: Settings) -> Recipes:
     if settings.full:
         sizes += [("float32", _BLOCK, 2**25), ("float16", _WIDE_BLOCK, 2**31)]
     for op, (dtype, (rows, width), elements) in product(NORM_OPS, sizes):
-        tiles = elements // (rows * width) + 2
-        shape, options = (rows * tiles, width), {"tiles": tiles}
-        yield Recipe(op.name, dtype, shape, "tiled", _tiled, options=options, any_dtype=True)
+        yield tiled(op, dtype, (rows, width), elements // width + rows)
+
+
+def tiled(op: Op, dtype: str, block: Shape, rows: int, **options: Any) -> Recipe:
+    """Enough copies of a block of noise to have more than so many rows."""
+    tiles = rows // block[0] + 1
+    shape, options = (block[0] * tiles, *block[1:]), options | {"tiles": tiles}
+    variant = "tiled" + "-float32-parameters" * ("param_dtype" in options)
+    return Recipe(op.name, dtype, shape, variant, _tiled, options=options, any_dtype=True)
 
 
 def _tiled(

@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any
 
 from normcheck.reference._dtypes import FLOATS
-from normcheck.suites import _norm_grid, _reduction_grid
+from normcheck.suites import _norm_grid, _path_grid, _reduction_grid
 from normcheck.suites._call import USUAL_EPSILON
 from normcheck.suites._host.layouts import is_contiguous
 from normcheck.suites._ops import OPS
@@ -49,10 +49,14 @@ def question(ops: Iterable[str], settings: Settings) -> dict[str, Any]:
     pools, drawn = {}, list(product(*(range(1, most + 1) for most in MOST_DRAWN)))
     for op in ops:
         is_reduction = "reduction" in OPS[op].arguments
-        shapes = [*(_reduction_grid if is_reduction else _norm_grid).pool(settings), *drawn]
+        shapes = [*(_reduction_grid.pool if is_reduction else _norm_pool)(settings), *drawn]
         for dtype in [*FLOATS, *(_reduction_grid.integer_dtypes(settings) if is_reduction else [])]:
             pools[op, dtype] = shapes
     return {"pools": pools, "widths": sorted(known_widths())}
+
+
+def _norm_pool(settings: Settings) -> list[Shape]:
+    return [*_norm_grid.pool(settings), *_path_grid.POOL]
 
 
 def known_widths() -> set[int]:

@@ -13,6 +13,7 @@ LAYOUTS = {
     "misaligned": "a start one element past a 64-byte boundary",
     "padded": "rows that are 3 elements further apart than they are wide",
     "sliced": "the first half of each row of a matrix twice as wide",
+    "cropped": "the rows of sequences that are each one row longer",
     "stepped": "every second element of a larger array",
     "transposed": "the axes stored in reverse order",
     "permuted": "the first two axes stored in reverse order",
@@ -38,6 +39,8 @@ def geometry(shape: tuple[int, ...], layout: str) -> tuple[tuple[int, ...], int,
         length *= max(shape[axis], 1)
         if axis == len(shape) - 1:
             length += {"padded": 3, "sliced": length}.get(layout, 0)
+        elif axis == len(shape) - 2 and layout == "cropped":
+            length += strides[axis]
     if layout == "reversed":
         return tuple(-stride for stride in strides), length - 1, length
     if layout == "broadcast":

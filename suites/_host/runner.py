@@ -38,7 +38,7 @@ class Runner:
         outputs = {name: snapshot(name, value, call) for name, value in returned.items()}
         if last:
             stale += self._stale()
-        elif sum(before.nbytes for *_, before in self._held) < _MOST_HELD_BYTES:
+        elif call.tiles == 1 and sum(old.nbytes for *_, old in self._held) < _MOST_HELD_BYTES:
             self._held += [(n, returned[n], v) for n, v in outputs.items() if v is not None]
         placed = self._placed.items()
         reply = {

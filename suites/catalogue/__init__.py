@@ -4,6 +4,7 @@ from normcheck.suites.catalogue import (  # noqa: F401  Each registers its kerne
     _fast_path_faults,
     _gradient_faults,
     _memory_faults,
+    _path_faults,
     _reduction_kernels,
     _sound_norms,
     _state_faults,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from normcheck.suites import _norm_grid, _reduction_grid
+from normcheck.suites import _norm_grid, _path_grid, _reduction_grid
 
 cases = pytest.mark.cases
 
@@ -16,6 +16,13 @@ def test_any_rank_is_taken_and_so_is_empty_input(candidate, recipe):
 @cases("layouts", _norm_grid.layouts, _reduction_grid.layouts)
 def test_a_strided_or_misaligned_view_is_as_good_as_a_copy(candidate, recipe):
     candidate.check(recipe.call())
+
+
+@cases("paths", _path_grid.paths)
+def test_a_tall_or_wide_input_is_right_with_any_setting(candidate, recipe):
+    call = recipe.call()
+    # The partial sums of a large gradient need a workspace, which the first call finds clear.
+    candidate.check(*[call] * (1 if call.dy is None else 2))
 
 
 @cases("huge", _norm_grid.huge)

@@ -120,10 +120,14 @@ def test_a_bad_case_file_is_refused(tmp_path, manifest, message):
         _case_file.load(tmp_path / "case.npz")
 
 
-def test_a_case_without_marks_is_saved_as_version_1(tmp_path):
-    path = _case_file.save([Call("reduce", X, reduction="sum")], "strict", tmp_path, "a")
+@pytest.mark.parametrize(
+    ("changes", "version"),
+    [({}, 1), ({"marks": ((0, 1.0),)}, 2), ({"layouts": {"x": "cropped"}}, 2)],
+)
+def test_a_case_is_saved_in_the_oldest_version_that_holds_it(tmp_path, changes, version):
+    path = _case_file.save([Call("reduce", X, reduction="sum", **changes)], "strict", tmp_path, "a")
     manifest = json.loads(np.load(path)["case"].tobytes())
-    assert (manifest["format_version"], "marks" in manifest["calls"][0]) == (1, False)
+    assert (manifest["format_version"], "marks" in manifest["calls"][0]) == (version, version > 1)
 
 
 @pytest.mark.parametrize(

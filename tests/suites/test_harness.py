@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from normcheck.suites import _known_faults, _norm_grid, _reduction_grid
+from normcheck.suites import _known_faults, _norm_grid, _path_grid, _reduction_grid
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import Framework, TensorFlow, to_numpy
@@ -35,9 +35,8 @@ def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
         _norm_grid.huge,
         _norm_grid.all_paths,
     ]
-    grids += [_known_faults.recipes, _reduction_grid.values]
-    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 65
-    assert len({recipe.shape for recipe in _reduction_grid.huge(Settings("strict"))}) == 3
+    grids += [_path_grid.paths, _known_faults.recipes, _reduction_grid.values, _reduction_grid.huge]
+    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 74
 
 
 def test_the_full_profile_goes_past_2_to_the_31_elements():

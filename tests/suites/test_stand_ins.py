@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from normcheck.suites import _norm_grid, _reduction_grid, _stand_ins
+from normcheck.suites import _norm_grid, _path_grid, _reduction_grid, _stand_ins
 from normcheck.suites._host.candidate import Candidate
 from normcheck.suites._host.scope import scopes
 from normcheck.suites._ops import OPS
@@ -54,6 +54,8 @@ def with_stand_ins(condition, op, grid):
         ("leading-axes-mishandled", NARROW["whole vectors"], "shapes"),
         ("row-index-wraps", NARROW["whole vectors"], "huge"),
         ("offset-wraps", "case.shape[0] % 32 == case.shape[-1] % 128 == 0", "huge"),
+        ("persistent-path-keeps-statistics", ONE_WIDTH, "paths/ and tiled"),
+        ("tall-path-has-one-affine-flag", "case.dtype == 'float32'", "paths/ and only-gamma"),
         ("cache-key-lacks-beta", NARROW["float32 parameters"], "state"),
         ("last-rows-lost", f"{NARROW['three axes']} and case.dtype == 'float16'", "last-rows"),
         ("max-skips-nan", "len(case.shape) == 1 and case.dtype == 'float64'", "/max-noise"),
@@ -75,9 +77,9 @@ def test_workers_get_the_stand_ins_and_a_sound_kernel_passes_them(cli):
 
 
 @pytest.mark.parametrize("condition", NARROW.values(), ids=list(NARROW))
-@pytest.mark.parametrize("grid", NORM_GRIDS)
+@pytest.mark.parametrize("grid", [*(getattr(_norm_grid, g) for g in NORM_GRIDS), _path_grid.paths])
 def test_a_norms_stand_in_is_accepted_and_is_what_its_id_says(condition, grid):
-    subject, own, more = with_stand_ins(condition, "layer_norm_grad", getattr(_norm_grid, grid))
+    subject, own, more = with_stand_ins(condition, "layer_norm_grad", grid)
     smallest = sorted(more, key=lambda recipe: math.prod(recipe.shape))[:6]
     for recipe in smallest:
         call = recipe.call()

@@ -1,0 +1,56 @@
+"""Cases for the norms that combine a size with a dtype or a setting.
+
+Real kernels choose their code by rows, width and dtype together, and each path has faults of its
+own. The other grids vary one of those at a time, mostly on small inputs.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from normcheck.reference._dtypes import FLOATS
+from normcheck.suites._norm_grid import Recipes, Shape, recipe, tiled
+from normcheck.suites._ops import NORM_OPS, Op
+from normcheck.suites._settings import Settings
+
+_TALL, _WIDE = (515, 256), (2, 8192)
+_WHOLE_WARPS_ONLY = [(3, 896), (2, 6272)]  # Multiples of 128, and of no larger block.
+_SEQUENCES = (2, 3, 1024)
+# Large inputs repeat these. No GPU has a multiple of 31 or 61 multiprocessors, so a persistent
+# block meets other values in each of its rows.
+_WIDE_BLOCK, _NARROW_BLOCK = (31, 8192), (61, 32)
+
+POOL: list[Shape] = [_TALL, _WIDE, *_WHOLE_WARPS_ONLY, _SEQUENCES, _WIDE_BLOCK, _NARROW_BLOCK]
+
+
+def paths(settings: Settings) -> Recipes:
+    return (replace(each, any_dtype=True) for op in NORM_OPS for each in _of(op, settings))
+
+
+def _of(op: Op, settings: Settings) -> Recipes:
+    for dtype in FLOATS if settings.full else ["bfloat16", "float32"]:
+        yield tiled(op, dtype, _WIDE_BLOCK, 2**9)
+        for shape in _WHOLE_WARPS_ONLY:
+            yield recipe(op, dtype, shape, "mixed", "mixed", dy="aligned")
+    for dtype in FLOATS if settings.full else ["bfloat16"]:
+        for shape, (variant, options) in product((_TALL, _WIDE), _settings(op)):
+            yield recipe(op, dtype, shape, variant, **options)
+        yield recipe(op, dtype, _SEQUENCES, "noise")
+        yield recipe(op, dtype, _SEQUENCES, "both-cropped", layouts=_both("cropped"))
+        yield tiled(op, dtype, _NARROW_BLOCK, 2**16)
+    yield tiled(op, "float16", _WIDE_BLOCK, 2**9, param_dtype="float32")
+    if settings.full:
+        yield tiled(op, "bfloat16", _WIDE_BLOCK, 2**12, param_dtype="float32")
+
+
+def _settings(op: Op) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "epsilon-0.5", {"epsilon": 0.5}
+    yield "both-sliced", {"layouts": _both("sliced")}
+    yield "only-beta" if op.centres else "no-parameters", {"gamma": None}
+    if op.centres:
+        yield "only-gamma", {"beta": None}
+
+
+def _both(layout: str) -> dict[str, str]:
+    return {"x": layout, "dy": layout}

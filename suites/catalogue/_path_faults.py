@@ -1,0 +1,66 @@
+"""Norm kernels that go wrong only where a size meets a dtype, a setting or a second size."""
+
+from typing import Any
+
+import numpy as np
+
+from normcheck.reference._dtypes import Array
+from normcheck.suites.catalogue._entry import faulty
+from normcheck.suites.catalogue._norm import Norm, Parameter
+
+
+@faulty("layer_norm")
+class TallPathHasOneAffineFlag(Norm):
+    def forward(self, x: Array, gamma: Parameter, beta: Parameter, epsilon: float) -> Array:
+        is_lost = beta is None and x.size >= 128 * x.shape[-1]
+        return super().forward(x, None if is_lost else gamma, beta, epsilon)
+
+
+@faulty("rms_norm")
+class WidePathDropsEpsilon(Norm):
+    def statistics(self, rows: Array, epsilon: float) -> tuple[Array, Array]:
+        return super().statistics(rows, 1e-5 if rows.shape[1] >= 8192 else epsilon)
+
+
+@faulty("rms_norm")
+class VectorPathStepsTooFar(Norm):
+    """It is taken for multiples of 128 from 512, and sums whole steps of 256."""
+
+    def variance(self, rows: Array, mean: Array) -> Array:
+        width = rows.shape[1]
+        used = width // 256 * 256 if width >= 512 and width % 128 == 0 else width
+        return np.square(rows[:, :used]).sum(1, keepdims=True) / width
+
+
+@faulty("rms_norm")
+class OneStrideForAllRows(Norm):
+    """It copies a permuted view, but steps through a slice of each sequence as through a matrix."""
+
+    def load(self, x: Array) -> Array:
+        if x.ndim == 3 and x.strides[0] > x.shape[1] * x.strides[1] > 0:
+            strides = (x.shape[1] * x.strides[1], *x.strides[1:])
+            x = np.lib.stride_tricks.as_strided(x, strides=strides)
+        return super().load(x)
+
+
+@faulty("rms_norm_grad")
+class PersistentPathKeepsStatistics(Norm):
+    """For wide rows, each of 256 blocks takes many, but loads the statistics of its first alone."""
+
+    def backward(self, dy: Array, x: Array, gamma: Parameter, epsilon: float) -> Any:
+        self.is_wide = x.shape[-1] >= 2048
+        return super().backward(dy, x, gamma, epsilon)
+
+    def saved(self, mean: Array, r: Array) -> tuple[Array, Array]:
+        first = np.arange(len(r)) % 256
+        return (mean[first], r[first]) if self.is_wide else (mean, r)
+
+
+@faulty("rms_norm")
+class PackedPathRunsOutOfGrid(Norm):
+    """Its 16-bit vector code puts the rows on an axis of the grid that ends at 65535."""
+
+    def store(self, values: Array) -> Array:
+        if self.dtype.itemsize == 2 and values.shape[1] % 8 == 0:
+            values[65535:] = 0
+        return super().store(values)
