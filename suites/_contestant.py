@@ -81,9 +81,13 @@ class Contestant:
         self._check(workload.call(), "check", "after timing: ")
         other = workload.call(1)
         self._check(other, "check", "after timing, on other values: ", call=other.to_dict())
+        remark = ""
         for call in workload.marked_calls():
-            if self.verdict.status == PASSED:
-                self.verdict = confirmed(self._try(call), call, "standard", self._try)
+            if self.verdict.status != PASSED:
+                break
+            verdict = confirmed(self._try(call), call, "standard", self._try)
+            remark = verdict.message or remark
+            self.verdict = replace(verdict, message=remark)
 
     def _try(self, call: Call) -> Verdict:
         """The verdict on one more call, whatever those before it were."""
@@ -92,7 +96,7 @@ class Contestant:
         return self.verdict
 
     def warn_if_not_judged(self, workload: Workload, notes: list[str]) -> None:
-        """After `check_again`. A row can be so wide that level standard admits any result."""
+        """After `check_again`. On a very large input, level standard admits a poor result."""
         note = f"Warning: {workload.id} is timed, but {self.verdict.message}"
         if self.verdict.status == PASSED and self.verdict.message and note not in notes:
             notes.append(note)

@@ -102,11 +102,14 @@ def confirmed(
     verdict: Verdict, call: Call, level: str, attempt: Callable[[Call], Verdict]
 ) -> Verdict:
     """The verdict that stands, where a wrong value is only a suspicion."""
-    if verdict.status == FAILED and verdict.worst and level == "standard":
-        for single in _marks.one_by_one(call):
-            if (verdict := attempt(single)).status != PASSED:
-                break
-    return verdict
+    if verdict.status != FAILED or not verdict.worst or level != "standard":
+        return verdict
+    excused = verdict
+    for single in _marks.one_by_one(call, verdict.worst.got):
+        if (alone := attempt(single)).status != PASSED:
+            return alone
+        excused = replace(alone, message=f"it drifts ({verdict.message})")
+    return excused
 
 
 def judge_death(error: DiedError) -> Verdict:

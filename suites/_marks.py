@@ -63,13 +63,19 @@ def marked_call(
     return call(0, places[first:], values[first:])
 
 
-def one_by_one(call: Call) -> list[Call]:
-    """The calls that decide at level standard, where the marks of a sum together do not add up.
+def one_by_one(call: Call, got: float) -> list[Call]:
+    """The calls that decide at level standard, if drift can explain this wrong result.
 
     A running mean or variance in float32 is within that level, but drifts over so many zeros.
     """
-    is_in_doubt = call.reduction in _SUMS and len(call.marks) > 1
-    return [call.but(marks=(mark,)) for mark in call.marks] if is_in_doubt else []
+    if call.reduction not in _SUMS or len(call.marks) < 2:
+        return []
+    may_have_drifted = 1 / 4 < got / expect_marked(call, "standard").gold < 2 + _c(call)
+    return [call.but(marks=(mark,)) for mark in call.marks] if may_have_drifted else []
+
+
+def _c(call: Call) -> float:
+    return Arithmetic("standard", call.x.dtype == np.float64).c(call.x.size * call.tiles)
 
 
 def expect_marked(call: Call, level: str) -> Expected:
@@ -80,8 +86,7 @@ def expect_marked(call: Call, level: str) -> Expected:
     gold = np.asarray(_reduced(np.abs(values) if call.abs else values, counts, str(call.reduction)))
     kind, share = Expected, _SHARE
     if call.reduction in _SUMS and len(call.marks) == 1 and level == "standard":
-        c = Arithmetic(level, call.x.dtype == np.float64).c(call.x.size * call.tiles)
-        share += (1 + 2 * c) ** 2 - 1  # What a variance may lose, which is the most.
+        share += (1 + 2 * _c(call)) ** 2 - 1  # What a variance may lose, which is the most.
         kind = _MustShow if np.abs(gold) >= 8 * underflow(call.x.dtype) else Expected
     return kind(
         gold=gold,

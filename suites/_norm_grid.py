@@ -267,8 +267,7 @@ def tiled(op: Op, dtype: str, block: Shape, rows: int, **options: Any) -> Recipe
     """Enough copies of a block of noise to have more than so many rows."""
     tiles = rows // block[0] + 1
     shape, options = (block[0] * tiles, *block[1:]), options | {"tiles": tiles}
-    variant = "tiled" + "-float32-parameters" * ("param_dtype" in options)
-    return Recipe(op.name, dtype, shape, variant, _tiled, options=options, any_dtype=True)
+    return Recipe(op.name, dtype, shape, "tiled", _tiled, options=options, any_dtype=True)
 
 
 def _tiled(

@@ -29,8 +29,11 @@ def paths(settings: Settings) -> Recipes:
 
 
 def _of(op: Op, settings: Settings) -> Recipes:
+    for dtype in FLOATS:
+        if dtype != "float64" or settings.full:
+            parameters = "float32" if dtype == "float16" else None
+            yield tiled(op, dtype, _WIDE_BLOCK, 2**9, param_dtype=parameters)
     for dtype in FLOATS if settings.full else ["bfloat16", "float32"]:
-        yield tiled(op, dtype, _WIDE_BLOCK, 2**9)
         for shape in _WHOLE_WARPS_ONLY:
             yield recipe(op, dtype, shape, "mixed", "mixed", dy="aligned")
     for dtype in FLOATS if settings.full else ["bfloat16"]:
@@ -39,7 +42,6 @@ def _of(op: Op, settings: Settings) -> Recipes:
         yield recipe(op, dtype, _SEQUENCES, "noise")
         yield recipe(op, dtype, _SEQUENCES, "both-cropped", layouts=_both("cropped"))
         yield tiled(op, dtype, _NARROW_BLOCK, 2**16)
-    yield tiled(op, "float16", _WIDE_BLOCK, 2**9, param_dtype="float32")
     if settings.full:
         yield tiled(op, "bfloat16", _WIDE_BLOCK, 2**12, param_dtype="float32")
 
@@ -47,9 +49,11 @@ def _of(op: Op, settings: Settings) -> Recipes:
 def _settings(op: Op) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "epsilon-0.5", {"epsilon": 0.5}
     yield "both-sliced", {"layouts": _both("sliced")}
-    yield "only-beta" if op.centres else "no-parameters", {"gamma": None}
     if op.centres:
-        yield "only-gamma", {"beta": None}
+        yield "only-gamma", {"gamma": "noise", "beta": None}
+        yield "only-beta", {"gamma": None, "beta": "noise"}
+    else:
+        yield "no-parameters", {"gamma": None}
 
 
 def _both(layout: str) -> dict[str, str]:

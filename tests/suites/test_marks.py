@@ -63,7 +63,7 @@ def test_a_float16_result_can_show_a_lost_mark_beyond_2_to_the_31_elements(name)
     )
     assert expected.error_over_bound(np.float16(expected.gold)) < 0.3
     assert expected.error_over_bound(np.float16(other.gold)) > 1
-    for single in _marks.one_by_one(call):
+    for single in _marks.one_by_one(call, 1.1 * float(expected.gold)):
         assert _marks.expect_marked(single, "standard").error_over_bound(np.float16(0)) > 1
 
 
@@ -107,6 +107,29 @@ def test_one_float32_chain_over_all_elements_is_not_accused(loops, loop, block, 
 def test_only_level_standard_excuses_a_drift_and_nothing_else(kernel, level, status):
     (call,) = calls("sum", block=(4, 4096), tiles=128)
     assert verdict_on(kernel, call, level).status == status
+
+
+@pytest.mark.parametrize(
+    "first",
+    [lambda x: np.nan, lambda x: x.max(), lambda x: 8 * x.sum()],
+    ids=["NaN", "parts merged by max", "far too much"],
+)
+def test_no_second_try_excuses_what_no_drift_explains(first):
+    (call,) = calls("sum", block=(4, 4096), tiles=1027)
+    kernels = iter([first])
+    assert verdict_on(lambda x: next(kernels, np.sum)(x), call).status == "failed"
+
+
+def test_a_benchmark_warns_of_a_drift_that_it_excuses(cli):
+    source = """
+        from normcheck.suites.candidates import numpy as sound
+        del layer_norm
+        def reduce(x, name, abs):
+            return sound.reduce(x, name, abs) * (1.03 if name == "mean" and x.size > 999 else 1)
+    """
+    result = cli("bench", candidate(source), *BENCH, "-k", "reduce/all")
+    assert result.code == 0
+    assert "reduce/all/float32/600x1000 is timed, but it drifts (mean: got" in result.text
 
 
 def test_a_change_to_a_marked_input_is_seen():
