@@ -95,12 +95,6 @@ class Contestant:
         self._check(call, "check", call=call.to_dict())
         return self.verdict
 
-    def warn_if_not_judged(self, workload: Workload, notes: list[str]) -> None:
-        """After `check_again`. On a very large input, level standard admits a poor result."""
-        note = f"Warning: {workload.id} is timed, but {self.verdict.message}"
-        if self.verdict.status == PASSED and self.verdict.message and note not in notes:
-            notes.append(note)
-
     def round(self, seconds: float) -> list[float]:
         """The time of each call. The first only warms the caches."""
         begun = time.monotonic()
@@ -165,6 +159,13 @@ class Contestant:
             if self.verdict.status == FAILED:
                 self.verdict = replace(self.verdict, message=when + self.verdict.message)
             self.can_run &= self.verdict.status != NOT_JUDGED
+
+
+def note_caveat(verdict: Verdict, workload: Workload, notes: list[str]) -> None:
+    """On a very large input, level standard can admit a poor result. The pass then says so."""
+    note = f"Warning: {workload.id} is timed, but {verdict.message}"
+    if verdict.status == PASSED and verdict.message and note not in notes:
+        notes.append(note)
 
 
 def interleave(

@@ -11,7 +11,7 @@ from typing import Any
 
 from normcheck.reports._gate_statistics import GENERATIONS_FOR_REGRESSION, LEAST_GENERATIONS
 from normcheck.suites import _machine, _round_length
-from normcheck.suites._contestant import Contestant, interleave, try_each_alone
+from normcheck.suites._contestant import Contestant, interleave, note_caveat, try_each_alone
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._heap_luck import HeapLuck, room_for
@@ -210,7 +210,7 @@ class Gate:
         for side in sides:
             if not case.evidence:
                 side.check_again(case.workload)
-                side.warn_if_not_judged(case.workload, self.notes)
+                note_caveat(side.verdict, case.workload, self.notes)
             side.release()
         if not self._both_count(case, sides):
             return False

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from normcheck.reports._saved_statistics import drift_of
-from normcheck.suites._contestant import interleave
+from normcheck.suites._contestant import interleave, note_caveat
 from normcheck.suites._entrant import Entrant
 from normcheck.suites._judge import FAILED, NOT_RUN, Verdict
 from normcheck.suites._process import Launch
@@ -106,7 +106,7 @@ class Timer:
                 if entrant.process.launch.device == "cpu":
                     noise["page_faults"] = entrant.faults_per_call()
                 entrant.check_again(workload)
-                entrant.warn_if_not_judged(workload, self.notes)
+                note_caveat(entrant.verdict, workload, self.notes)
             entrant.release()
             if entrant in timed and earns_a_time(name):
                 calls[name] = _Calls(times[entrant], noise)
