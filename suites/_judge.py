@@ -105,7 +105,7 @@ def confirmed(
     if verdict.status != FAILED or not verdict.worst or level != "standard":
         return verdict
     excused = verdict
-    for single in _marks.one_by_one(call, verdict.worst.got):
+    for single in _marks.one_by_one(call, verdict.worst):
         if (alone := attempt(single)).status != PASSED:
             return alone
         excused = replace(alone, message=f"it drifts ({verdict.message})")

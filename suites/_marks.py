@@ -16,10 +16,10 @@ from normcheck.suites._call import Call
 from normcheck.suites._comparison import Worst
 
 LEAST_ELEMENTS = 2**12
+SUMS = ("sum", "mean", "std", "variance", "l1", "l2")
 
 _COUNT = 12
 _SHARE = 1 / 64  # Of the result. Each mark makes up at least 1/45 of it.
-_SUMS = ("sum", "mean", "std", "variance", "l1", "l2")
 _EXTREMES = {"last": slice(-1, None), "first": slice(1), "early": slice(1, 6), "late": slice(6, -1)}
 
 
@@ -63,14 +63,14 @@ def marked_call(
     return call(0, places[first:], values[first:])
 
 
-def one_by_one(call: Call, got: float) -> list[Call]:
+def one_by_one(call: Call, worst: Worst) -> list[Call]:
     """The calls that decide at level standard, if drift can explain this wrong result.
 
     A running mean or variance in float32 is within that level, but drifts over so many zeros.
     """
-    if call.reduction not in _SUMS or len(call.marks) < 2:
+    if call.reduction not in SUMS or len(call.marks) < 2:
         return []
-    may_have_drifted = 1 / 4 < got / expect_marked(call, "standard").gold < 2 + _c(call)
+    may_have_drifted = 1 / 4 < np.divide(worst.got, worst.wanted) < 2 + _c(call)
     return [call.but(marks=(mark,)) for mark in call.marks] if may_have_drifted else []
 
 
@@ -85,7 +85,7 @@ def expect_marked(call: Call, level: str) -> Expected:
     counts = np.r_[counts[counts > 0], np.ones(marks.size, np.int64)]
     gold = np.asarray(_reduced(np.abs(values) if call.abs else values, counts, str(call.reduction)))
     kind, share = Expected, _SHARE
-    if call.reduction in _SUMS and len(call.marks) == 1 and level == "standard":
+    if call.reduction in SUMS and len(call.marks) == 1 and level == "standard":
         share += (1 + 2 * _c(call)) ** 2 - 1  # What a variance may lose, which is the most.
         kind = _MustShow if np.abs(gold) >= 8 * underflow(call.x.dtype) else Expected
     return kind(

@@ -53,7 +53,7 @@ def _reduction(call: Call, level: str, got: Outputs) -> dict[str, Expected]:
 
     def expect(name: str, dtype: np.dtype[Any]) -> Expected:
         if call.marks:
-            return call.memo((name, level), lambda: expect_marked(call.but(reduction=name), level))
+            return call.memo((name, level), lambda: expect_marked(call, level))
         return call.memo(
             (name, dtype, level),
             lambda: expect_reduce_tiles(call.x, name, call.abs, level, dtype, call.tiles),

@@ -17,7 +17,7 @@ from normcheck.suites._settings import Settings
 _TALL, _WIDE = (515, 256), (2, 8192)
 _WHOLE_WARPS_ONLY = [(3, 896), (2, 6272)]  # Multiples of 128, and of no larger block.
 _SEQUENCES = (2, 3, 1024)
-# Large inputs repeat these. No GPU has a multiple of 31 or 61 multiprocessors, so a persistent
+# Large inputs repeat these. Few GPUs have a multiple of 31 or 61 multiprocessors, so a persistent
 # block meets other values in each of its rows.
 _WIDE_BLOCK, _NARROW_BLOCK = (31, 8192), (61, 32)
 

@@ -214,7 +214,7 @@ def huge(settings: Settings) -> Recipes:
         yield _marked(name, True, "bfloat16", _ALIGNED_BLOCK, 2**24, kind)
         if settings.full:
             yield _marked(name, False, "float16", _RAGGED_BLOCK, 2**31, kind)
-        if name not in ("min", "max", "prod"):  # Marks say little of how parts are merged.
+        if name in _marks.SUMS:  # Marks say little of how parts are merged.
             yield _in_any_dtype(recipe(name, False, "float32", _LARGEST_JUDGED, "drifting"))
 
 

@@ -89,10 +89,11 @@ class Placed:
 
     def _hold(self, array: Array, marks: Marks) -> None:
         self._array = array
-        self._marked: dict[int, Array] = {}  # The tiles that differ from the array.
+        differing = {place // array.size for place, _ in marks}
+        self._marked = {tile: array.copy() for tile in differing}
         for place, value in marks:
             tile, index = divmod(place, array.size)
-            self._marked.setdefault(tile, array.copy()).flat[index] = value
+            self._marked[tile].flat[index] = value
 
     def _place(self) -> None:
         framework, memory = self._framework, self._fresh_memory()

@@ -11,6 +11,7 @@ import pytest
 from normcheck import reference
 from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _marks, _reduction_grid
+from normcheck.suites._comparison import worst_element
 from normcheck.suites._host.frameworks import Framework
 from normcheck.suites._host.layouts import Placed
 from normcheck.suites._judge import confirmed, judge_reply
@@ -27,8 +28,8 @@ SKIPS_THE_END = """
 """
 
 
-def calls(name, dtype="float32", block=(3, 1031), tiles=5, abs=False, seed=0):
-    random = np.random.default_rng(seed)
+def calls(name, dtype="float32", block=(3, 1031), tiles=5, abs=False):
+    random = np.random.default_rng(0)
     kinds = _marks.kinds(name)
     return [_marks.marked_call(random, dtype, block, tiles, name, kind, abs) for kind in kinds]
 
@@ -63,7 +64,8 @@ def test_a_float16_result_can_show_a_lost_mark_beyond_2_to_the_31_elements(name)
     )
     assert expected.error_over_bound(np.float16(expected.gold)) < 0.3
     assert expected.error_over_bound(np.float16(other.gold)) > 1
-    for single in _marks.one_by_one(call, 1.1 * float(expected.gold)):
+    drifted = worst_element("value", np.asarray(1.1 * expected.gold), expected)
+    for single in _marks.one_by_one(call, drifted):
         assert _marks.expect_marked(single, "standard").error_over_bound(np.float16(0)) > 1
 
 
