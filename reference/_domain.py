@@ -4,6 +4,7 @@ import numpy as np
 
 from normcheck.reference import _dtypes
 from normcheck.reference._dtypes import Array, widen
+from normcheck.reference._expected import Arithmetic
 from normcheck.reference._rows import Rows
 
 LARGEST_X = 1e15
@@ -11,6 +12,8 @@ LARGEST_X_FOR_GRADIENTS = 1e12
 LARGEST_R = 1e12
 LARGEST_CK = 0.1
 SCALES = (1e-4, 1e4)
+LONG_SUM = 4096
+"""In a sum of more terms, the bound on noise begins to hide its value."""
 
 
 class Exclusions:
@@ -63,3 +66,21 @@ def exclusions(rows: Rows, r: Array, centre: bool, strict: bool, largest_x: floa
         excluded.add(row_peaks(x) > largest_x, f"|x| is above {largest_x:g}")
         excluded.add((r > LARGEST_R) & ~excluded.rows, "variance + epsilon is below 1e-24")
     return excluded
+
+
+def long_sum_caveat(
+    gold: Array | float, bound: Array | float, terms: int, arithmetic: Arithmetic
+) -> str:
+    """Says so if half of every result would pass, and only because the bound grows with the count.
+
+    That of a sum of noise grows as the square of the count, and the sum as its root.
+    """
+    half, growth = np.abs(gold) / 2, arithmetic.c(terms) / arithmetic.c(0)
+    if terms <= LONG_SUM or np.any(half > bound) or not np.any(half * growth > bound):
+        return ""
+    return f"the bound on a sum of {terms} terms, unlike that of level strict, lets half of it pass"
+
+
+def wide_row_caveat(width: int, arithmetic: Arithmetic) -> str:
+    is_wide = arithmetic.c(width) > LARGEST_CK
+    return f"the bound on a row of {width} terms is over a tenth of its values" if is_wide else ""

@@ -25,7 +25,7 @@ class Expected:
     largest: float
     """The largest finite value of the output's dtype."""
     reason: str = ""
-    """Why some elements are not judged, or only for being finite."""
+    """Why some elements are not judged, or only for being finite, or by a very wide bound."""
 
     @np.errstate(all="ignore")
     def error_over_bound(self, got: ArrayLike) -> Array:

@@ -81,6 +81,7 @@ class _Conditioning:
     def __init__(self, rows: Rows, centre: bool, level: str, noise: bool) -> None:
         self._rows, self._centre = rows, centre
         self.arithmetic = Arithmetic(level, rows.x.dtype == np.float64, noise)
+        self.caveat = _domain.wide_row_caveat(rows.width, self.arithmetic)
         self.r = np.zeros((rows.count, 1))
         self.k = np.zeros((rows.count, 1))
 
@@ -123,6 +124,7 @@ def expect_forward(rows: Rows, centre: bool, level: str, noise: bool = False) ->
 
     excluded = conditioning.exclusions(_domain.LARGEST_X)
     finite_only = conditioning.ill_conditioned()
+    caveat = _ILL_CONDITIONED if finite_only.any() else conditioning.caveat
     return Expected(
         gold=rows.like_x(y),
         bound=rows.like_x(bound),
@@ -130,7 +132,7 @@ def expect_forward(rows: Rows, centre: bool, level: str, noise: bool = False) ->
         finite_only=rows.like_x(finite_only & np.isfinite(gamma + beta)),
         tainted=rows.like_x(_non_finite_rows(rows.x) | ~np.isfinite(gamma + beta).all()),
         largest=_dtypes.largest(dtype),
-        reason="; ".join(excluded.reasons + [_ILL_CONDITIONED] * bool(finite_only.any())),
+        reason="; ".join(filter(None, [*excluded.reasons, caveat])),
     )
 
 
@@ -176,30 +178,33 @@ def expect_backward(
     if rounds_to_16_bits:
         excluded.add(w_peak > _dtypes.largest(dtype), f"dy * gamma overflows {dtype}")
 
-    def expected(
-        gold: Array, bound: Array, judged: Any, tainted: Any, dtype: Any, shaped: Any
-    ) -> Expected:
-        e = arithmetic.output_roundings * _dtypes.roundoff(dtype)
+    def expected(gold: Array, bound: Array, judged: Any, tainted: Any, caveat: str) -> Expected:
+        is_sum = gold.ndim == 1
+        shaped = rows.like_gamma if is_sum else rows.like_x
+        own_dtype = rows.gamma.dtype if is_sum and rows.gamma is not None else dtype
+        e = arithmetic.output_roundings * _dtypes.roundoff(own_dtype)
         # Clipping keeps the bound of a value beyond float64 finite, so that it still binds.
         size = np.minimum(np.abs(gold), _dtypes.largest(np.float64))
+        bound = bound + e * size + _dtypes.underflow(own_dtype)
+        if is_sum:
+            caveat = caveat or _domain.long_sum_caveat(gold, bound, rows.count * tiles, arithmetic)
         return Expected(
             gold=shaped(gold),
-            bound=shaped(bound + e * size + _dtypes.underflow(dtype)),
+            bound=shaped(bound),
             judged=shaped(np.asarray(judged)),
             finite_only=shaped(np.asarray(False)),
             tainted=shaped(np.asarray(tainted)),
-            largest=_dtypes.largest(dtype),
-            reason="" if np.all(judged) else "; ".join(excluded.reasons),
+            largest=_dtypes.largest(own_dtype),
+            reason=caveat if np.all(judged) else "; ".join(excluded.reasons),
         )
 
     bad_x, bad_dy = _non_finite_rows(rows.x), ~np.isfinite(rows.dy)
     bad_rows = bad_x | bad_dy.any(-1, keepdims=True) | ~np.isfinite(gamma).all()
-    bad_columns = bad_dy.any(0)
-    parameter = (dtype if rows.gamma is None else rows.gamma.dtype, rows.like_gamma)
+    bad_columns, of_h = bad_dy.any(0), conditioning.caveat
     return (
-        expected(dx, dx_bound, ~excluded.rows, bad_rows, dtype, rows.like_x),
-        expected(dgamma, dgamma_bound, dgamma_judged, bad_columns | bad_x.any(), *parameter),
-        expected(dbeta, dbeta_bound, not dy_out_of_scale, bad_columns, *parameter),
+        expected(dx, dx_bound, ~excluded.rows, bad_rows, of_h),
+        expected(dgamma, dgamma_bound, dgamma_judged, bad_columns | bad_x.any(), of_h),
+        expected(dbeta, dbeta_bound, not dy_out_of_scale, bad_columns, ""),
     )
 
 

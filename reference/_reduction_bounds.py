@@ -67,7 +67,7 @@ def expect_reduce_tiles(
         finite_only=np.asarray(False),
         tainted=np.asarray(tainted),
         largest=largest,
-        reason=reason,
+        reason=reason or _domain.long_sum_caveat(gold, bound, x.size * tiles, arithmetic),
     )
 
 

@@ -212,14 +212,22 @@ def _parameter(random: Generator, style: str, width: int) -> Array:
     return values
 
 
+def aligned_dy(random: Generator, x: Array, gamma: Array | float) -> Array:
+    """dy * gamma has a mean and follows x, so the means in dx and the column sums are large."""
+    scaled = x / np.abs(x).max(-1, keepdims=True, initial=1e-300)
+    sides = np.sign(scaled - scaled.mean(-1, keepdims=True))
+    return np.asarray(0.5 * random.standard_normal(x.shape) + (0.5 + sides) * np.sign(gamma))
+
+
+def scale_for_sums(rows: int) -> float:
+    """A scale of dy that keeps its sums over so many rows within float16."""
+    return 2.0 ** -min(max(0, (rows - 1).bit_length() - 15), 12)
+
+
 def _upstream(random: Generator, style: str, x: Array, gamma: Array | float) -> Array:
+    if style.startswith("aligned"):
+        return aligned_dy(random, x, gamma) * float(style.partition("-")[2] or 1)
     noise = random.standard_normal(x.shape)
-    if style == "aligned":
-        # Both means in dx are large only when dy * gamma has a mean and follows x.
-        peaks = np.abs(x).max(1, keepdims=True, initial=1e-300)
-        return 0.5 * noise + (
-            0.5 + np.sign(x / peaks - (x / peaks).mean(1, keepdims=True))
-        ) * np.sign(gamma)
     if style == "some-zero":
         return noise * (random.random((len(x), 1)) < 0.5) * (random.random(x.shape) < 0.5)
     if style.startswith("all-"):

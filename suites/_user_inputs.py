@@ -16,6 +16,7 @@ from normcheck.reference import _domain, _dtypes
 from normcheck.reference._dtypes import FLOATS, Array, widen
 from normcheck.suites._archives import read_arrays
 from normcheck.suites._call import ARRAYS, Call
+from normcheck.suites._norm_data import aligned_dy, scale_for_sums
 from normcheck.suites._ops import NORM_OPS, Op
 from normcheck.suites._reduction_grid import NAMES
 from normcheck.suites._settings import InputError, Recipe, Settings
@@ -87,6 +88,9 @@ def recipes(settings: Settings) -> Iterator[Recipe]:
                 if FLOATS[dtype].itemsize == 2 and "gamma" in given.arrays:
                     make = partial(_norm, given, op, dtype, "float32")
                     yield Recipe(op.name, dtype, shape, f"{label}-float32-parameters", make)
+                if op.forward and math.prod(shape[:-1]) > _domain.LONG_SUM:
+                    make = partial(_with_large_sums, given, op, dtype)
+                    yield Recipe(op.name, dtype, shape, f"{label}-aligned-dy", make)
             for name in NAMES:
                 make = partial(_reduction, given, name, dtype)
                 yield Recipe("reduce", dtype, shape, f"{name}-{label}", make)
@@ -105,6 +109,13 @@ def _norm(given: UserInputs, op: Op, dtype: str, param_dtype: str, random: Gener
     rounded: dict[str, Any] = {n: a.astype(FLOATS[dtypes.get(n, dtype)]) for n, a in arrays.items()}
     epsilon = (1e-5 if op.centres else 1e-6) if given.epsilon is None else given.epsilon
     return Call(op.name, epsilon=epsilon, **rounded)
+
+
+def _with_large_sums(given: UserInputs, op: Op, dtype: str, random: Generator) -> Call:
+    """Over many rows, the bound on a sum of the user's dy can exceed that sum."""
+    call = _norm(given, op, dtype, dtype, random)
+    dy = aligned_dy(random, np.nan_to_num(widen(call.x), posinf=0, neginf=0), 1.0)
+    return call.but(dy=(dy * scale_for_sums(call.rows)).astype(call.x.dtype))
 
 
 def _reduction(given: UserInputs, name: str, dtype: str, random: Generator) -> Call:

@@ -9,11 +9,12 @@ from itertools import product
 
 import numpy as np
 
+from normcheck.reference._domain import LONG_SUM
 from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _machine, _marks
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._host.steps import ALL_REDUCTIONS, NAMES
-from normcheck.suites._norm_data import drifting_around_zero, norm_call
+from normcheck.suites._norm_data import drifting_around_zero, norm_call, scale_for_sums
 from normcheck.suites._ops import NORM_OPS, OPS
 from normcheck.suites._settings import InputError
 from normcheck.suites._variants import Variant
@@ -103,6 +104,8 @@ def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, d
     if not reduction:
         # In a wide row of noise, any large part has the statistics of the whole, within the bound.
         is_uneven = draw > 0 and shape[1] > _WIDEST_FOR_NOISE_ALONE
+        # In a tall input, the bound on a column's sum of noise can exceed that sum.
+        is_aligned = is_uneven or (draw > 0 and shape[0] > LONG_SUM)
         noise = "noise" if tiles == 1 else "0.125"  # Keeps the sums over many rows within float16.
         call = norm_call(
             random,
@@ -113,7 +116,7 @@ def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, d
             param_dtype=variant.param_dtype,
             gamma=None if "gamma" in variant.absent else "noise",
             beta=None if "beta" in variant.absent else "noise",
-            dy="aligned" if is_uneven else noise,
+            dy=f"aligned-{scale_for_sums(shape[0])}" if is_aligned else noise,
             epsilon=variant.epsilon,
         )
         return call.but(tiles=tiles)

@@ -6,6 +6,7 @@ import pytest
 
 import normcheck
 from normcheck import reference
+from normcheck.reference._reduction_bounds import expect_reduce_tiles
 from tests.support import noise
 
 U = 2.0**-24
@@ -111,3 +112,49 @@ def test_an_assertion_never_passes_in_silence_on_what_it_cannot_judge():
         normcheck.assert_layer_norm_close(x[:1], x[:1])
     with pytest.warns(RuntimeWarning, match="not judged in full"):
         normcheck.assert_layer_norm_close(np.float32([[0, 0], [-1, 1]]), x, epsilon=0)
+
+
+@pytest.mark.parametrize("norm", ["layer_norm", "rms_norm"])
+def test_an_assertion_warns_where_the_bound_on_a_column_sum_hides_its_value(norm):
+    dy, x = noise(2, 2**18, 8)
+    grads = [g.astype(np.float32) for g in getattr(reference, f"{norm}_grad")(dy, x)]
+    halved = [grads[0], *(g / 2 for g in grads[1:])]
+    check = getattr(normcheck, f"assert_{norm}_grad_close")
+    with pytest.warns(RuntimeWarning, match="dgamma is not judged in full.*262144 terms"):
+        check(halved, dy, x)
+    with pytest.raises(AssertionError, match="dgamma"):
+        check(halved, dy, x, level="strict")
+
+
+@pytest.mark.parametrize(
+    ("rows", "dy"),
+    [(2**14, noise(2**14, 8)), (2**18, 1 + noise(2**18, 8)), (2**18, np.zeros((2**18, 8), "f4"))],
+    ids=["fewer rows", "a mean", "zeros"],
+)
+def test_a_column_sum_that_is_judged_has_no_caveat(rows, dy):
+    assert not reference.expect_layer_norm_grad(dy, noise(rows, 8, seed=1))[2].reason
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "std", "variance", "l1", "l2"])
+@pytest.mark.parametrize("level", ["standard", "strict"])
+def test_a_reduction_has_a_caveat_just_where_half_of_it_would_pass(name, level):
+    caveats = []
+    for tiles in (1, 2**6, 2**12):
+        block = noise(4096) + np.float32(0.02)
+        expected = expect_reduce_tiles(block, name, False, level, np.float32, tiles)
+        assert expected.judged
+        assert bool(expected.reason) == (expected.error_over_bound(expected.gold / 2) <= 1)
+        caveats.append(bool(expected.reason))
+    assert (caveats[0], caveats[-1]) == (False, level == "standard")
+
+
+def test_a_sum_that_no_level_can_tell_from_zero_has_no_caveat():
+    x = noise(2**16).astype(np.float64)
+    assert not reference.expect_reduce((x - x.mean()).astype(np.float32), "sum").reason
+
+
+def test_a_row_too_wide_for_the_bound_of_rms_norm_has_a_caveat():
+    x = noise(1, 2**21)
+    expected = [reference.expect_rms_norm(x), *reference.expect_rms_norm_grad(x, x)]
+    assert all("2097152 terms" in each.reason for each in expected)
+    assert not reference.expect_rms_norm(x, level="strict").reason

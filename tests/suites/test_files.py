@@ -36,6 +36,21 @@ def test_a_fault_that_only_the_users_tensor_shows_is_found(cli):
     assert cli.run(kernel, "--inputs", "mine.npz", "-k", "inputs/").code == 1
 
 
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_the_column_sums_of_a_tall_tensor_are_judged_on_a_dy_that_shows_them(cli, is_sound):
+    np.savez("tall.npz", x=noise(2**18, 4), gamma=noise(4), dy=noise(2**18, 4, seed=1))
+    kernel = candidate(f"""
+        from normcheck import reference
+        def layer_norm_grad(dy, x, gamma, epsilon):
+            dx, dgamma, dbeta = reference.layer_norm_grad(dy, x, gamma, epsilon)
+            return dx.astype(x.dtype), dgamma, dbeta * {1 if is_sound else 0.9}
+    """)
+    result = cli.run(kernel, "--inputs", "tall.npz", "-k", "layer_norm_grad/inputs/float32")
+    failed = [] if is_sound else ["layer_norm_grad/inputs/float32/262144x4/tall-aligned-dy"]
+    assert result.cases("failed") == failed
+    assert "dbeta is not judged in full: the bound on a sum of 262144 terms" in result.text
+
+
 def test_a_tensor_beyond_the_domain_is_not_judged_rather_than_passed(cli):
     np.savez("huge.npz", x=X * 1e30)
     result = cli.run(candidate(), "--inputs", "huge.npz", "-k", "inputs/float32 or shapes/float32")

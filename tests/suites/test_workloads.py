@@ -77,3 +77,13 @@ def test_a_product_of_half_the_input_or_of_the_other_draw_is_wrong(dtype, shape)
     )
     for wrong in (0, np.sqrt(np.abs(second.gold)), np.abs(first.gold)):
         assert second.error_over_bound(np.float32(np.copysign(wrong, second.gold))) > 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("shape", [(65536, 64), GPU_SHAPES[0], (2**20, 64)])
+def test_a_column_sum_that_lacks_a_quarter_of_a_tall_workload_is_wrong(dtype, shape):
+    workload = next(w for w in workloads([], [dtype], [shape]) if w.step == "backward")
+    expected = OPS[workload.op].expect(workload.call(1), "standard", {"dx": None})
+    for name in ("dgamma", "dbeta"):
+        assert np.abs(expected[name].gold).max() < expected[name].largest
+        assert expected[name].error_over_bound(0.75 * expected[name].gold).min() > 1
