@@ -21,7 +21,7 @@ _SEQUENCES = (2, 3, 1024)
 # block meets other values in each of its rows.
 _WIDE_BLOCK, _NARROW_BLOCK = (31, 8192), (61, 32)
 
-POOL: list[Shape] = [_TALL, _WIDE, *_WHOLE_WARPS_ONLY, _SEQUENCES, _WIDE_BLOCK, _NARROW_BLOCK]
+POOL: list[Shape] = [_TALL, _WIDE, *_WHOLE_WARPS_ONLY, _SEQUENCES]
 
 
 def paths(settings: Settings) -> Recipes:

@@ -155,7 +155,7 @@ def _in_any_dtype(recipe: Recipe) -> Recipe:
 
 
 def pool(settings: Settings) -> list[Shape]:
-    """Every shape of a case, and of a huge one's block."""
+    """The shape of every case that is not huge."""
     more = MORE_FOR_FULL if settings.full else []
     return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, _LARGEST_JUDGED, *more]
 

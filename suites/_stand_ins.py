@@ -4,7 +4,6 @@ Most checks run on a few shapes and one setting. Without stand-ins, a kernel for
 or for float32 parameters, would decline those checks whole and conform with any fault they find.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -14,10 +13,10 @@ from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _norm_grid, _path_grid, _reduction_grid
 from normcheck.suites._call import USUAL_EPSILON
 from normcheck.suites._host.layouts import is_contiguous
+from normcheck.suites._host.similar_shapes import Shape, Tiling
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import Recipe, Settings
 
-Shape = tuple[int, ...]
 Found = Mapping[tuple[str, str], Mapping[str, Any]]
 """For each op and dtype that is accepted at all, the fields of its _Scope."""
 
@@ -25,7 +24,6 @@ MOST_DRAWN = (4, 20)
 """The largest shape that Hypothesis fills number by number."""
 
 _DTYPES = ("bfloat16", "float16", "float32", "float64")  # A huge case needs the least memory first.
-_TILED_ELEMENTS = 2**24  # Up to this size, a tiled case that is made wider keeps its rows.
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class _Scope:
     """What a candidate accepts, the usual first. An empty list sets no limit."""
 
     stand_ins: dict[Shape, Shape] = field(default_factory=dict)
+    tilings: dict[Tiling, Tiling] = field(default_factory=dict)
     batch_step: int = 1
     param_dtypes: list[str] = field(default_factory=list)
     epsilons: list[float] = field(default_factory=list)
@@ -52,7 +51,16 @@ def question(ops: Iterable[str], settings: Settings) -> dict[str, Any]:
         shapes = [*(_reduction_grid.pool if is_reduction else _norm_pool)(settings), *drawn]
         for dtype in [*FLOATS, *(_reduction_grid.integer_dtypes(settings) if is_reduction else [])]:
             pools[op, dtype] = shapes
-    return {"pools": pools, "widths": sorted(known_widths())}
+    return {"pools": pools, "tilings": _tilings(settings), "widths": sorted(known_widths())}
+
+
+def _tilings(settings: Settings) -> dict[str, list[Tiling]]:
+    found: dict[str, set[Tiling]] = {op: set() for op in OPS}
+    for grid in (_norm_grid.huge, _path_grid.paths, _reduction_grid.huge):
+        for recipe in grid(settings):
+            if recipe.shape and recipe.options and "tiles" in recipe.options:
+                found[recipe.op].add((recipe.shape, recipe.options["tiles"]))
+    return {op: sorted(tilings) for op, tilings in found.items()}
 
 
 def _norm_pool(settings: Settings) -> list[Shape]:
@@ -76,6 +84,10 @@ class StandIns:
         """The stand-ins that are not among the recipes already."""
         known = {recipe.case_id(""): recipe for recipe in recipes}
         for recipe in map(self.of, list(known.values())):
+            dtype = _param_dtype(recipe)
+            if dtype != _param_dtype(known.get(recipe.case_id(""), recipe)):
+                words = filter(None, (recipe.variant, f"{dtype}-parameters"))
+                recipe = replace(recipe, variant="-".join(words))
             if recipe.case_id("") not in known:
                 known[recipe.case_id("")] = recipe
                 yield recipe
@@ -89,7 +101,8 @@ class StandIns:
         scope, options = self._scopes[recipe.op, dtype], dict(recipe.options)
         shape = scope.stand_ins.get(recipe.shape, recipe.shape)
         if "tiles" in options:
-            shape, options["tiles"] = _retiled(recipe.shape, options["tiles"], scope.stand_ins)
+            own = (recipe.shape, options["tiles"])
+            shape, options["tiles"] = scope.tilings.get(own, own)
         # What a case is about has to stay.
         if any(options.get(name) or name in options.get("layouts", ()) for name in scope.absent):
             return recipe
@@ -134,13 +147,5 @@ def _changes(
         yield "epsilon", scope.epsilons[0], f"epsilon-{scope.epsilons[0]:g}"
 
 
-def _retiled(shape: Shape, tiles: int, stand_ins: Mapping[Shape, Shape]) -> tuple[Shape, int]:
-    own = (shape[0] // tiles, *shape[1:])
-    block = stand_ins.get(own, own)
-    if block == own:
-        return shape, tiles
-    if math.prod(block[:-1]).bit_count() == 1:  # An index that wraps would land on the same values.
-        block = (3 * block[0], *block[1:])
-    size = math.prod(block)
-    tiles = max(-(-math.prod(shape) // size), min(tiles, -(-_TILED_ELEMENTS // size)))
-    return (block[0] * tiles, *block[1:]), tiles
+def _param_dtype(recipe: Recipe) -> str:
+    return str((recipe.options or {}).get("param_dtype") or recipe.dtype)

@@ -1,7 +1,6 @@
 """Finds what a candidate's `supports` accepts, by asking it. No kernel is called."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import product
@@ -9,20 +8,19 @@ from typing import Any
 
 from normcheck.suites._call import COMMON_EPSILONS, param_dtypes
 from normcheck.suites._host.candidate import Candidate, Case
+from normcheck.suites._host.similar_shapes import Flat, Matrices, Shape, Tiling
 from normcheck.suites._host.steps import NAMES, parts
 from normcheck.suites._ops import OPS, Op
 from normcheck.suites._variants import Variant, variants
 
-Shape = tuple[int, ...]
-Takes = Callable[..., bool]
-"""Whether a case that is known to be accepted still is, with these changes."""
-
 _LEADING_AXES = ((128,), (1,), (1024,), (128, 1), (1, 128), (128, 1, 1))
-_STEPS = [2**power for power in range(11)]
 
 
 def scopes(
-    candidate: Candidate, pools: Mapping[tuple[str, str], Sequence[Shape]], widths: Sequence[int]
+    candidate: Candidate,
+    pools: Mapping[tuple[str, str], Sequence[Shape]],
+    tilings: Mapping[str, Sequence[Tiling]],
+    widths: Sequence[int],
 ) -> dict[tuple[str, str], dict[str, Any]]:
     """The fields of a _Scope for each op and dtype of `pools` that is accepted at all."""
     if not hasattr(candidate.module, "supports"):
@@ -30,7 +28,7 @@ def scopes(
     found = {}
     for (name, dtype), shapes in pools.items():
         if home := _home(candidate, OPS[name], dtype, widths):
-            found[name, dtype] = _scope(home, partial(_accepts, candidate), shapes, widths)
+            found[name, dtype] = _scope(candidate, home, shapes, tilings[name], widths)
     return found
 
 
@@ -107,21 +105,30 @@ def _case(
 
 
 def _scope(
-    home: Case, accepts: Callable[[Case], bool], shapes: Iterable[Shape], widths: Sequence[int]
+    candidate: Candidate,
+    home: Case,
+    shapes: Iterable[Shape],
+    tilings: Iterable[Tiling],
+    widths: Sequence[int],
 ) -> dict[str, Any]:
     def takes(**changes: Any) -> bool:
-        return accepts(replace(home, **changes))
+        return _accepts(candidate, replace(home, **changes))
 
-    def stand_ins(like: Callable[[Shape], Iterator[Shape]]) -> dict[Shape, Shape]:
-        declined = (shape for shape in shapes if not takes(shape=shape))
-        return {s: next((other for other in like(s) if takes(shape=other)), s) for s in declined}
+    def takes_shape(shape: Shape) -> bool:
+        return takes(shape=shape)
+
+    def stand_ins(similar: Flat | Matrices) -> dict[str, Any]:
+        return {
+            "stand_ins": {own: similar.nearest(own) for own in shapes if not takes_shape(own)},
+            "tilings": {t: similar.nearest_tiling(*t) for t in tilings if not takes_shape(t[0])},
+        }
 
     if home.reduction:
-        return {"stand_ins": stand_ins(_flat)}
-    matrices = _Matrices(home, takes, widths)
+        return stand_ins(Flat(takes_shape))
+    matrices = Matrices(takes_shape, home.shape, home.dtype, widths)
     flags = {"gamma": "scale", "beta": "center"} if OPS[home.op].centres else {"gamma": "scale"}
     return {
-        "stand_ins": stand_ins(matrices.like),
+        **stand_ins(matrices),
         "batch_step": 1 if matrices.axis else matrices.step,
         "param_dtypes": [dtype for dtype in param_dtypes(home.dtype) if takes(param_dtype=dtype)],
         "epsilons": [epsilon for epsilon in COMMON_EPSILONS if takes(epsilon=epsilon)],
@@ -130,42 +137,3 @@ def _scope(
             for name, flag in flags.items()
         },
     }
-
-
-class _Matrices:
-    """The shapes that a norm accepts: some widths, and rows in multiples of a step on one axis."""
-
-    def __init__(self, home: Case, takes: Takes, widths: Sequence[int]) -> None:
-        *self._leading, width = home.shape
-        self._widths = [width for width in widths if takes(shape=(*self._leading, width))]
-        self.axis = self._leading.index(max(self._leading))
-        self.step = next((step for step in _STEPS if takes(shape=self._shape(step, width))), 1)
-        self._most = 2**18 if home.dtype == "float64" else 2**21  # Or its gold would take long.
-
-    def like(self, shape: Shape) -> Iterator[Shape]:
-        """The most alike first. A tall input that is made wider loses rows."""
-        *leading, own = shape
-        rows = math.prod(leading)
-        most = max(self._most, rows * own)
-        nearest = min(self._widths, key=lambda width: abs(math.log(width / own)), default=own)
-        others = []
-        for width in (own, nearest):
-            count = min(rows, most // width | 1)
-            others += [(*leading, width)] * (count == rows)
-            others.append(self._shape(_rounded_up(count, self.step), width))
-        others += [(*self._leading, width) for width in (own, nearest) if rows]
-        return (other for other in others if math.prod(other) <= 2 * most)
-
-    def _shape(self, rows: int, width: int) -> Shape:
-        return (*self._leading[: self.axis], rows, *self._leading[self.axis + 1 :], width)
-
-
-def _flat(shape: Shape) -> Iterator[Shape]:
-    """Shapes for a reduction, the most alike first."""
-    for step in _STEPS:
-        size = _rounded_up(math.prod(shape), step)
-        yield from ((size,), (size // step, step))
-
-
-def _rounded_up(count: int, step: int) -> int:
-    return -(-count // step) * step

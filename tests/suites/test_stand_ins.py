@@ -21,6 +21,7 @@ NARROW = {
     "three axes": "len(case.shape) == 3",
     "whole sequences": "len(case.shape) == 3 and case.shape[1] % 16 == 0",
     "many rows": "case.shape[0] >= 256",
+    "batch of one": "len(case.shape) == 3 and case.shape[0] == 1",
     "float32 parameters": "case.dtype == 'bfloat16' and case.param_dtype == 'float32'",
     "no float32 parameters": "case.dtype == case.param_dtype == 'bfloat16'",
     "no beta": "case.scale and not case.center",
@@ -103,6 +104,29 @@ def test_a_reduction_of_whole_vectors_gets_every_check(grid):
 def test_a_kernel_that_accepts_everything_gets_no_stand_in(op):
     grid = _reduction_grid.values if op == "reduce" else _norm_grid.values
     assert with_stand_ins("True", op, grid)[2] == []
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [NARROW["batch of one"], "case.shape[0] % 1024 == 0"],
+)
+def test_a_kernel_with_a_limit_on_its_rows_gets_a_large_wide_input(condition):
+    subject, _, more = with_stand_ins(condition, "rms_norm", _path_grid.paths)
+    large = [r for r in more if r.shape[-1] == 8192 and math.prod(r.shape) > 2**22]
+    assert large
+    assert subject.supports(large[0].call())
+
+
+def test_a_large_case_that_is_accepted_gets_no_stand_in_for_its_block():
+    _, _, more = with_stand_ins(NARROW["many rows"], "rms_norm", _path_grid.paths)
+    assert not [recipe for recipe in more if "tiles" in recipe.options]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_kernel_for_one_dtype_gets_a_large_input_with_either_dtype_of_gamma(dtype):
+    _, own, more = with_stand_ins(f"case.dtype == {dtype!r}", "rms_norm", _path_grid.paths)
+    large = [r for r in own + more if (r.dtype, r.shape) == (dtype, (527, 8192))]
+    assert sorted(recipe.call().param_dtype for recipe in large) == [dtype, "float32"]
 
 
 def test_a_case_about_a_parameter_has_no_stand_in_without_it():
