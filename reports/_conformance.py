@@ -157,6 +157,12 @@ class Run(Record):
                 notes.append(
                     f"{name}: {message} ({counted(len(cases), 'case')}, such as {cases.iloc[0]})"
                 )
+            if len(drifts := rows[rows["symptom"] == "drift"]):
+                first = drifts.iloc[0]
+                notes.append(
+                    f"{name} drifts on large inputs, within level standard "
+                    f"({counted(len(drifts), 'case')}). In {first['case']}, {first['message']}"
+                )
             versions = [f"{p} {version}" for p, version in description.get("versions", {}).items()]
             if device := description.get("device_name"):
                 versions.append(device)

@@ -81,13 +81,12 @@ class Contestant:
         self._check(workload.call(), "check", "after timing: ")
         other = workload.call(1)
         self._check(other, "check", "after timing, on other values: ", call=other.to_dict())
-        remark = ""
+        remarked = Verdict(PASSED)
         for call in workload.marked_calls():
             if self.verdict.status != PASSED:
                 break
             verdict = confirmed(self._try(call), call, "standard", self._try)
-            remark = verdict.message or remark
-            self.verdict = replace(verdict, message=remark)
+            self.verdict = remarked = verdict if verdict.message else remarked
 
     def _try(self, call: Call) -> Verdict:
         """The verdict on one more call, whatever those before it were."""
@@ -161,9 +160,11 @@ class Contestant:
             self.can_run &= self.verdict.status != NOT_JUDGED
 
 
-def note_caveat(verdict: Verdict, workload: Workload, notes: list[str]) -> None:
+def note_caveat(who: str, verdict: Verdict, workload: Workload, notes: list[str]) -> None:
     """On a very large input, level standard can admit a poor result. The pass then says so."""
-    note = f"Warning: {workload.id} is timed, but {verdict.message}"
+    is_own = verdict.symptom == "drift"  # Any other caveat is the case's, and is noted once.
+    caveat = who + verdict.message.removeprefix("it") if is_own else verdict.message
+    note = f"Warning: {workload.id} is timed, but {caveat}"
     if verdict.status == PASSED and verdict.message and note not in notes:
         notes.append(note)
 

@@ -207,10 +207,10 @@ class Gate:
             length = case.evidence.stretch_seconds
             base, head = interleave(sides, length, lambda done: done < STRETCHES_IN_VISIT)
         faults = [side.faults_per_call() for side in sides] if in_rounds and self._is_on_cpu else []
-        for side in sides:
+        for side, name in zip(sides, ("BASE", "HEAD"), strict=True):
             if not case.evidence:
                 side.check_again(case.workload)
-                note_caveat(side.verdict, case.workload, self.notes)
+                note_caveat(name, side.verdict, case.workload, self.notes)
             side.release()
         if not self._both_count(case, sides):
             return False

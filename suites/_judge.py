@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from normcheck.reference._dtypes import Array, is_float
+from normcheck.reference._dtypes import Array, is_float, widen
 from normcheck.suites import _marks
 from normcheck.suites._call import Call
 from normcheck.suites._comparison import Worst, worst_element
@@ -32,7 +32,7 @@ class Verdict:
     message: str = ""
     error_over_bound: float | None = None
     symptom: str = ""
-    """The kind of failure, in words that are the same for every case that shows it."""
+    """The kind of failure or excused drift, in the same words for every case that shows it."""
     call: int = 0
     """The position in the sequence of the call that failed."""
     worst: Worst | None = None
@@ -104,12 +104,16 @@ def confirmed(
     """The verdict that stands, where a wrong value is only a suspicion."""
     if verdict.status != FAILED or not verdict.worst or level != "standard":
         return verdict
-    excused = verdict
+    passes = []
     for single in _marks.one_by_one(call, verdict.worst):
         if (alone := attempt(single)).status != PASSED:
             return alone
-        excused = replace(alone, message=f"it drifts ({verdict.message})")
-    return excused
+        passes.append(alone)
+    values = [float(widen(v)) for p in passes for v in (p.outputs or {}).values() if v is not None]
+    if not passes or not _marks.add_up(call, values, verdict.worst):
+        return verdict
+    furthest = max(passes, key=lambda each: each.error_over_bound or 0)
+    return replace(furthest, message=f"it drifts ({verdict.message})", symptom="drift")
 
 
 def judge_death(error: DiedError) -> Verdict:

@@ -5,6 +5,7 @@ ordinary data a kernel could skip most of its input. docs/bounds.md derives this
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -59,7 +60,7 @@ def marked_call(
         2**11 * sizes * (signs if abs else 1) if name in ("sum", "mean") else 32 * signs * sizes
     )
     # A kernel may subtract the first element from all, which must then be a usual one.
-    first = int(name not in ("l1", "l2"))
+    first = int(name != "l1")
     return call(0, places[first:], values[first:])
 
 
@@ -70,8 +71,22 @@ def one_by_one(call: Call, worst: Worst) -> list[Call]:
     """
     if call.reduction not in SUMS or len(call.marks) < 2:
         return []
-    may_have_drifted = 1 / 4 < np.divide(worst.got, worst.wanted) < 2 + _c(call)
+    ratio = np.divide(worst.got, worst.wanted)
+    may_have_drifted = ratio > 1 / 4 and abs(ratio - 1) < _SHARE + _drift(call)
     return [call.but(marks=(mark,)) for mark in call.marks] if may_have_drifted else []
+
+
+def add_up(call: Call, singles: Sequence[float], worst: Worst) -> bool:
+    """Whether the results of those calls explain the wrong one. A faulty merge needs two marks."""
+    whole = math.hypot(*singles) if call.reduction in ("std", "l2") else math.fsum(singles)
+    slack = len(singles) * underflow(call.x.dtype)
+    return abs(worst.got - whole) <= (_SHARE + _c(call) / 4) * abs(whole) + slack
+
+
+def _drift(call: Call) -> float:
+    """The bound of level standard on this data, as a share of the result."""
+    c = _c(call)
+    return {"std": 2 * c, "variance": (1 + 2 * c) ** 2 - 1}.get(str(call.reduction), c)
 
 
 def _c(call: Call) -> float:
@@ -86,7 +101,7 @@ def expect_marked(call: Call, level: str) -> Expected:
     gold = np.asarray(_reduced(np.abs(values) if call.abs else values, counts, str(call.reduction)))
     kind, share = Expected, _SHARE
     if call.reduction in SUMS and len(call.marks) == 1 and level == "standard":
-        share += (1 + 2 * _c(call)) ** 2 - 1  # What a variance may lose, which is the most.
+        share += _drift(call)
         kind = _MustShow if np.abs(gold) >= 8 * underflow(call.x.dtype) else Expected
     return kind(
         gold=gold,

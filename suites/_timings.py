@@ -106,7 +106,7 @@ class Timer:
                 if entrant.process.launch.device == "cpu":
                     noise["page_faults"] = entrant.faults_per_call()
                 entrant.check_again(workload)
-                note_caveat(entrant.verdict, workload, self.notes)
+                note_caveat(name, entrant.verdict, workload, self.notes)
             entrant.release()
             if entrant in timed and earns_a_time(name):
                 calls[name] = _Calls(times[entrant], noise)

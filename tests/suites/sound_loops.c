@@ -76,3 +76,10 @@ float hypot_l2(const float* x, long n) {
   for (long i = 0; i < n; ++i) norm = hypotf(norm, x[i]);
   return norm;
 }
+
+float from_moments_l2(const float* x, long n) {
+  float sum = 0;
+  for (long i = 0; i < n; ++i) sum += x[i] - x[0];
+  const float mean = x[0] + sum / n;
+  return sqrtf(n * (around_first_variance(x, n) + mean * mean));
+}

@@ -26,6 +26,12 @@ SKIPS_THE_END = """
     del layer_norm
     reduce = lambda x, name, abs: sound.reduce(x.ravel()[:599_990], name, abs)
 """
+DRIFTS = """
+    from normcheck.suites.candidates import numpy as sound
+    del layer_norm
+    def reduce(x, name, abs):
+        return sound.reduce(x, name, abs) * (1.03 if name == "mean" and x.size > 999 else 1)
+"""
 
 
 def calls(name, dtype="float32", block=(3, 1031), tiles=5, abs=False):
@@ -122,16 +128,36 @@ def test_no_second_try_excuses_what_no_drift_explains(first):
     assert verdict_on(lambda x: next(kernels, np.sum)(x), call).status == "failed"
 
 
-def test_a_benchmark_warns_of_a_drift_that_it_excuses(cli):
-    source = """
-        from normcheck.suites.candidates import numpy as sound
-        del layer_norm
-        def reduce(x, name, abs):
-            return sound.reduce(x, name, abs) * (1.03 if name == "mean" and x.size > 999 else 1)
-    """
-    result = cli("bench", candidate(source), *BENCH, "-k", "reduce/all")
+@pytest.mark.parametrize("tiles", [11, 192, 1027])
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [
+        ("sum", lambda x: max(part.sum() for part in np.array_split(x, 2))),
+        ("l2", lambda x: sum(map(np.linalg.norm, np.array_split(x, 2)))),
+    ],
+    ids=["sums merged by max", "norms added"],
+)
+def test_a_wrong_merge_of_parts_that_are_each_right_is_no_drift(name, kernel, tiles):
+    (call,) = calls(name, block=(4, 4096), tiles=tiles)
+    assert verdict_on(kernel, call).status == "failed"
+
+
+def test_a_run_notes_a_drift_that_it_excuses(cli):
+    result = cli.run(candidate(DRIFTS), "-k", "huge/ and mean-spread")
     assert result.code == 0
-    assert "reduce/all/float32/600x1000 is timed, but it drifts (mean: got" in result.text
+    assert "kernel.py drifts on large inputs, within level standard (3 cases)" in result.text
+
+
+def test_the_gate_says_which_side_drifts(cli):
+    flags = ("--shape=600x1000", "--budget=0.1", "--threshold=9000", "-k", "mean")
+    result = cli("gate", "numpy", candidate(DRIFTS), *flags)
+    assert "is timed, but HEAD drifts (value: got" in result.text
+
+
+def test_a_benchmark_warns_of_a_drift_that_it_excuses(cli):
+    result = cli("bench", candidate(DRIFTS), *BENCH, "-k", "reduce/all")
+    assert result.code == 0
+    assert "reduce/all/float32/600x1000 is timed, but kernel.py drifts (mean: got" in result.text
 
 
 def test_a_change_to_a_marked_input_is_seen():
