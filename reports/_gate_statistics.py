@@ -36,8 +36,8 @@ class Interval:
     high: float
     is_held_back: bool = False
     """Whether only the stricter rate for identical code keeps it from being a regression."""
-    rests_on_luck: bool = False
-    """Whether it is mostly the processes' luck, which further visits to them cannot narrow."""
+    luck: float = 0.0
+    """The scatter of the generations' log ratios, if it is mostly what no visit can even out."""
 
     @classmethod
     def around(cls, log_ratio: float, error: float, freedom: float, alarms: float) -> "Interval":
@@ -73,9 +73,12 @@ class Interval:
 def intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Interval]:
     """Of the usual round: the mean of each generation's middle half."""
     scatters = [_Scatter(case, _tamed) for case in cases]
+    # Each generation is another chance of a false alarm, so the later ones get ever less of it.
+    most = max(GENERATIONS_FOR_REGRESSION, *map(len, cases))
+    if_identical = FALSE_ALARMS_IF_IDENTICAL * (GENERATIONS_FOR_REGRESSION / most) ** 2
     pairs = zip(
         _intervals(scatters, FALSE_ALARMS_BY_MEDIAN),
-        _intervals(scatters, FALSE_ALARMS_IF_IDENTICAL),
+        _intervals(scatters, if_identical),
         strict=True,
     )
     return [usual.held_to(strict, threshold) for usual, strict in pairs]
@@ -99,7 +102,7 @@ def _intervals(scatters: Sequence["_Scatter"], false_alarms: float) -> list[Inte
     for s in scatters:
         error, freedom = s.error(usual, pooled) if s.is_enough else (math.inf, 0)
         interval = Interval.around(s.mean, error, freedom, false_alarms / len(scatters))
-        found.append(replace(interval, rests_on_luck=s.is_enough and s.rests_on_luck))
+        found.append(replace(interval, luck=s.luck if s.is_enough else 0.0))
     return found
 
 
@@ -139,8 +142,9 @@ class _Scatter:
         self.jitter = max(of_rounds / (self.rounds - self.generations), _LEAST_SPREAD**2)
         self.noise = max(self.jitter, of_visits / max(1, repeats))
         self.between = float(sizes @ (means - self.mean) ** 2) / (self.generations - 1)
-        self.rests_on_luck = repeats >= _LEAST_REPEATS and self.between > _ODD_SCATTER * self.noise
         self.typical_size = self.rounds * (1 - self.concentration) / (self.generations - 1)
+        is_luck = repeats >= _LEAST_REPEATS and self.between > _ODD_SCATTER * self.noise
+        self.luck = math.sqrt(self.between / self.typical_size) if is_luck else 0.0
 
     def error(self, usual: float, pooled: int) -> tuple[float, float]:
         """The mean's, and its degrees of freedom. All cases together have `pooled` of those."""

@@ -63,9 +63,12 @@ class Evidence:
         return self._medians.interval is not None and self._medians.interval.is_held_back
 
     @property
-    def is_undecided_by_luck(self) -> bool:
+    def generations_against_luck(self) -> float:
+        """How many bring its error within the threshold; 0 unless luck keeps it undecided."""
         interval = self._medians.interval
-        return self.is_undecided_by_median and interval is not None and interval.rests_on_luck
+        if not (interval and self.is_undecided_by_median):
+            return 0
+        return (interval.luck / max(self._share, 0.01)) ** 2
 
     @property
     def is_provisional(self) -> bool:

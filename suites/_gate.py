@@ -158,9 +158,13 @@ class Gate:
         ]
 
     def _need_new_processes(self, cases: list[_Case], seconds_left: float) -> bool:
-        by_luck = sum(case.evidence.is_undecided_by_luck for case in cases)
-        if 2 * by_luck >= len(cases) and 2 * self._generations.seconds_to_start < seconds_left:
-            return True
+        start = self._generations.seconds_to_start
+        if cases and 2 * start < seconds_left:
+            needed = [case.evidence.generations_against_luck for case in cases]
+            # A case that no affordable number could decide must not take the others' time.
+            most = self._generations.started + seconds_left / max(start, 1e-3)
+            if all(needed) or 2 * sum(0 < count < most for count in needed) >= len(cases):
+                return True
         return any(case.evidence.is_provisional for case in cases)
 
     def _cases_for_spare(self, seconds: float) -> list[_Case]:

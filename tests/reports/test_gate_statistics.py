@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from normcheck.reports import _gate_statistics
 
@@ -46,3 +47,15 @@ def test_the_intervals_decide_even_if_one_side_is_starved_for_half_a_visit():
     rounds[1:, 1, 0, :4] += np.log(2)
     found = [interval.verdict(5) for interval in _gate_statistics.intervals(rounds.tolist(), 5)]
     assert found == ["regression"] + ["fine"] * 13
+
+
+@pytest.mark.parametrize(
+    ("generations", "chance", "verdict"),
+    [(6, 0.002, "regression"), (24, 0.002, "undecided"), (24, 0.0001, "regression")],
+)
+def test_a_late_look_needs_more_evidence_than_an_early_one(generations, chance, verdict):
+    """`chance` is that of such a mean in identical code."""
+    lucks = np.resize([0.5, -0.5], generations)
+    mean = stats.t.isf(chance, generations - 1) * stats.sem(lucks)
+    case = [[[mean + luck] * 8] for luck in lucks]
+    assert _gate_statistics.intervals([case], 5)[0].verdict(5) == verdict

@@ -28,7 +28,7 @@ class Side:
     def prepare(self, workload):
         self._world.visits[self._name] += 1
         self.visit, self.has_room, self.in_stretch = self._world.visits[self._name], False, False
-        self.verdict, self.can_run = Verdict(PASSED), True
+        self.verdict, self.can_run, self.case = Verdict(PASSED), True, workload.shape[0] - 1
 
     def make_room(self, size):
         self.has_room = True
@@ -49,7 +49,7 @@ class Side:
 
 @pytest.fixture
 def gate(monkeypatch):
-    def run(base, head, budget=45, start_seconds=1, device="cpu"):
+    def run(base, head, budget=45, start_seconds=1, device="cpu", count=1, threshold=5):
         world = SimpleNamespace(now=0, starts=Counter(), visits=Counter(), with_room=Counter())
         world.kernels, world.start_seconds = {"base": base, "head": head}, start_seconds
         world.random = np.random.default_rng(0)
@@ -57,12 +57,12 @@ def gate(monkeypatch):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: world.now))
         monkeypatch.setattr(_generations, "Contestant", lambda launch: Side(world, launch))
         monkeypatch.setattr(_gate, "with_stand_ins", lambda workloads, *_: workloads)
-        cases = [Workload("layer_norm", "forward", "float32", (8, 16))]
+        cases = [Workload("layer_norm", "forward", "float32", (1 + k, 16)) for k in range(count)]
         gate = _gate.Gate(
-            Launch("base", device), Launch("head", device), cases, 5, lambda *_: False
+            Launch("base", device), Launch("head", device), cases, threshold, lambda *_: False
         )
         gate.run(budget, Mock())
-        (row,) = gate.rows()
+        row = gate.rows()[0]
         has_room = any("freed memory kept" in str(note) for note in gate.notes)
         return SimpleNamespace(
             **row,
@@ -104,6 +104,20 @@ def test_a_head_that_is_unlucky_in_its_first_three_processes_is_no_regression(ga
 
 def test_one_unlucky_process_is_outweighed_by_fresh_ones(gate):
     assert gate(steady(), by_generation(1.1, 1), start_seconds=4).verdict == "fine"
+
+
+def test_luck_is_weighed_at_a_threshold_of_zero_too(gate):
+    found = gate(steady(), by_generation(1.1, 0.9, 1), start_seconds=4, threshold=0)
+    assert (found.verdict, found.generations > 6) == ("undecided", True)
+
+
+def test_a_case_whose_luck_is_beyond_the_budget_does_not_take_the_others_time(gate):
+    def head(side):
+        if side.case:
+            return (1.5 if odd(side.generation) else 0.7, 0)
+        return (1.4 if odd(side.visit // 2) else 0.75, 0)
+
+    assert gate(steady(), head, start_seconds=4, count=2).generations == 3
 
 
 def test_no_process_is_started_against_luck_once_the_time_is_short(gate):
