@@ -47,7 +47,8 @@ def expect_reduce_tiles(
         # Selecting rounds nothing. Only an integer may have been rounded, by its widening.
         bound += 0.0 if is_float(x.dtype) else arithmetic.u * size
     elif finite.size:
-        bound += _arithmetic_error(finite, tiles, name, size, arithmetic)
+        is_rounded = not is_float(x.dtype) and np.abs(finite).max() >= 2**53
+        bound += _arithmetic_error(finite, tiles, name, size, arithmetic, is_rounded)
     if is_float(dtype) and not (name in ("min", "max") and is_float(x.dtype)):
         bound += arithmetic.output_roundings * _dtypes.roundoff(dtype) * size
 
@@ -81,8 +82,9 @@ class _ExpectedScalar(Expected):
 
 
 def _arithmetic_error(
-    values: Array, tiles: int, name: str, size: float, arithmetic: Arithmetic
+    values: Array, tiles: int, name: str, size: float, arithmetic: Arithmetic, is_rounded: bool
 ) -> float:
+    """`is_rounded`: the values are integers rounded to float64, which a kernel need not do."""
     n = values.size * tiles
     c = arithmetic.c(n)
     if name == "prod":
@@ -95,7 +97,8 @@ def _arithmetic_error(
         total = c * np.abs(scaled).sum() * tiles
         return float(np.ldexp(total if name == "sum" else total / n, exponent[0]))
     std = (scaled - scaled[0]).std()
-    std_error = c * (std + (0.0 if arithmetic.strict else np.sqrt(np.mean(scaled**2))))
+    of_offset = arithmetic.u * is_rounded if arithmetic.strict else c
+    std_error = c * std + of_offset * np.sqrt(np.mean(scaled**2))
     if name == "std":
         return float(np.ldexp(std_error, exponent[0]))
     return float(np.ldexp(std_error * (2 * std + std_error), 2 * exponent[0]))

@@ -88,3 +88,12 @@ def test_only_a_trailing_index_leaves_the_name():
 def test_a_malformed_name_is_refused(name):
     with pytest.raises(ValueError, match=r"is not of the form|Invalid reduction type"):
         reference.reverse_reduction_tensor_name(name)
+
+
+@pytest.mark.parametrize("level", ["standard", "strict"])
+def test_integers_that_float64_rounds_may_be_reduced_exactly_or_after_rounding(level):
+    x = np.int64([2**60, 2**60 + 1, 2**60 + 2])
+    expected = reference.expect_reduce(x, "variance", level=level)
+    assert max(expected.error_over_bound(np.float64(value)) for value in (0, 2 / 3)) <= 1
+    exact = reference.expect_reduce(x - 2**60 + 2**52, "variance", level="strict")
+    assert exact.error_over_bound(np.float64(0.6666)) > 1
