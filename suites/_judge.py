@@ -226,7 +226,9 @@ def _bits_differ(
     for other, before in earlier:
         if _settings(call) != _settings(other):
             continue
-        identical = all(same_bits(a, other.arrays[name]) for name, a in call.arrays.items())
+        identical = call.tiles == other.tiles and all(
+            same_bits(a, other.arrays[name]) for name, a in call.arrays.items()
+        )
         if identical:
             pairs: Any = ...
         elif call.reduction or not (pairs := _equal_rows(call, other)):
@@ -236,9 +238,11 @@ def _bits_differ(
             if value is None or old is None or not (identical or name in ("y", "dx")):
                 continue
             if not identical:
-                value, old = (
-                    matrix.reshape(-1, call.width)[list(rows)]
-                    for matrix, rows in zip((value, old), zip(*pairs, strict=True), strict=True)
+                # A tiled result has two values for each row: the least and the greatest.
+                own, others = map(list, zip(*pairs, strict=True))
+                value, old = np.broadcast_arrays(
+                    value.reshape(-1, call.x.size // call.width, call.width)[:, own],
+                    old.reshape(-1, other.x.size // call.width, call.width)[:, others],
                 )
             if not _same_numbers(value, old):
                 if call.other_threads != other.other_threads:
@@ -258,7 +262,7 @@ def _same_numbers(a: Array, b: Array) -> bool:
 
 def _settings(call: Call) -> tuple[Any, ...]:
     parameters = [None if p is None else (p.dtype, p.tobytes()) for p in (call.gamma, call.beta)]
-    options = (call.op, call.epsilon, call.reduction, call.abs, call.tiles, dict(call.layouts))
+    options = (call.op, call.epsilon, call.reduction, call.abs, dict(call.layouts))
     return (*options, call.marks, call.x.dtype, call.width, *parameters)
 
 

@@ -85,6 +85,12 @@ def drifting_around_zero(random: Generator, shape: Shape, limits: Limits) -> Arr
     return np.asarray(values - values.mean(1, keepdims=True))
 
 
+def with_one_nan(random: Generator, shape: Shape, limits: Limits) -> Array:
+    values = _noise(random, shape, limits)
+    values[0, shape[1] // 3] = np.nan
+    return values
+
+
 def _outlier_at(place: float | None) -> Kind:
     def kind(random: Generator, shape: Shape, limits: Limits) -> Array:
         values = random.standard_normal(shape)

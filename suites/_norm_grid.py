@@ -166,8 +166,9 @@ def offsets(settings: Settings) -> Recipes:
                     op, dtype, shape, f"offset-{sigmas:g}", offset_by(sigmas), dy="aligned"
                 )
     # At standard these are judged for being finite, which a negative variance is not.
-    for op, shape in product(NORM_OPS, [(13, 1024), (4, 4096)]):
-        if op.centres and (settings.strict or not op.forward):
+    widest = [shape for shape in WIDE if shape[1] >= 8192]
+    for op, shape in product(NORM_OPS, [(13, 1024), (4, 4096), *widest]):
+        if op.centres and (not op.forward or (settings.strict and shape not in widest)):
             yield recipe(op, "float32", shape, "offset-100000", offset_by(1e5))
 
 
@@ -264,10 +265,11 @@ def huge(settings: Settings) -> Recipes:
 
 
 def tiled(op: Op, dtype: str, block: Shape, rows: int, **options: Any) -> Recipe:
-    """Enough copies of a block of noise to have more than so many rows."""
+    """Enough copies of a block, by default of noise, to have more than so many rows."""
     tiles = rows // block[0] + 1
     shape, options = (block[0] * tiles, *block[1:]), options | {"tiles": tiles}
-    return Recipe(op.name, dtype, shape, "tiled", _tiled, options=options, any_dtype=True)
+    variant = f"tiled-{options['data']}" if "data" in options else "tiled"
+    return Recipe(op.name, dtype, shape, variant, _tiled, options=options, any_dtype=True)
 
 
 def _tiled(

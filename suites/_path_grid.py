@@ -10,22 +10,29 @@ from itertools import product
 from typing import Any
 
 from normcheck.reference._dtypes import FLOATS
+from normcheck.suites._norm_data import with_one_nan
 from normcheck.suites._norm_grid import Recipes, Shape, recipe, tiled
 from normcheck.suites._ops import NORM_OPS, Op
 from normcheck.suites._settings import Settings
 
-_TALL, _WIDE = (515, 256), (2, 8192)
+_TALL, _WIDE, _WIDEST = (515, 256), (2, 8192), (2, 65537)
 _WHOLE_WARPS_ONLY = [(3, 896), (2, 6272)]  # Multiples of 128, and of no larger block.
 _SEQUENCES = (2, 3, 1024)
 # Large inputs repeat these. Few GPUs have a multiple of 31 or 61 multiprocessors, so a persistent
 # block meets other values in each of its rows.
 _WIDE_BLOCK, _NARROW_BLOCK = (31, 8192), (61, 32)
 
-POOL: list[Shape] = [_TALL, _WIDE, *_WHOLE_WARPS_ONLY, _SEQUENCES]
+POOL: list[Shape] = [_TALL, _WIDE, _WIDEST, *_WHOLE_WARPS_ONLY, _SEQUENCES]
 
 
 def paths(settings: Settings) -> Recipes:
     return (replace(each, any_dtype=True) for op in NORM_OPS for each in _of(op, settings))
+
+
+def large(settings: Settings) -> Recipes:
+    """For the checks of bits. In 16 bits, only a few of many values show another rounding."""
+    for op, dtype in product(NORM_OPS, ("float32", "float16")):
+        yield tiled(op, dtype, _WIDE_BLOCK, 2**9)
 
 
 def _of(op: Op, settings: Settings) -> Recipes:
@@ -33,6 +40,12 @@ def _of(op: Op, settings: Settings) -> Recipes:
         if dtype != "float64" or settings.full:
             parameters = "float32" if dtype == "float16" else None
             yield tiled(op, dtype, _WIDE_BLOCK, 2**9, param_dtype=parameters)
+    for data in ["mixed", "extreme"] if settings.strict else ["mixed"]:
+        yield tiled(op, "float32", _WIDE_BLOCK, 2**9, data=data)
+    if settings.strict:
+        yield recipe(op, "float32", _WIDEST, "largest", "largest")
+    for dtype, shape in [("bfloat16", _TALL), *product(FLOATS, [_WIDE])]:
+        yield recipe(op, dtype, shape, "one-nan", with_one_nan)
     for dtype in FLOATS if settings.full else ["bfloat16", "float32"]:
         for shape in _WHOLE_WARPS_ONLY:
             yield recipe(op, dtype, shape, "mixed", "mixed", dy="aligned")
@@ -49,6 +62,8 @@ def _of(op: Op, settings: Settings) -> Recipes:
 def _settings(op: Op) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "epsilon-0.5", {"epsilon": 0.5}
     yield "both-sliced", {"layouts": _both("sliced")}
+    if op.forward:
+        yield "gamma-some-zero", {"gamma": "some-zero"}
     if op.centres:
         yield "only-gamma", {"gamma": "noise", "beta": None}
         yield "only-beta", {"gamma": None, "beta": "noise"}

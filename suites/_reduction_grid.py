@@ -1,7 +1,7 @@
-"""The fixed cases for the reductions, and their data."""
+"""The fixed cases for the reductions. Each function yields the recipes of one check."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS, _dtypes
-from normcheck.reference._dtypes import FLOATS, Array
+from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS
+from normcheck.reference._dtypes import FLOATS
 from normcheck.suites import _marks
 from normcheck.suites._call import Call
+from normcheck.suites._reduction_data import reduction_call
 from normcheck.suites._settings import Recipe, Settings
 
 Shape = tuple[int, ...]
 Recipes = Iterator[Recipe]
-Kind = Callable[[Generator, int, np.dtype[Any]], Array]
 
 NAMES = ALLOWED_REDUCTIONS + ALLOWED_NORMS
 INTEGERS = ["bool", "int8", "uint8", "int16", "int32", "int64"]
@@ -32,113 +32,15 @@ MORE_FOR_FULL = [
 _EMPTY, _WHOLE_VECTORS = (0, 8), (16, 128)
 _RAGGED_BLOCK, _ALIGNED_BLOCK = LARGE[1:]  # What huge inputs repeat.
 _LARGEST_JUDGED = (1025, 2048)  # Level standard already lets a variance be off by half.
+_LARGE_MATRIX = (259, 1024)
 
-
-def _edges(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
-    """The extremes, and much of the sum, lie in the first and last few elements."""
-    values = random.standard_normal(size) / size
-    values[-2:] = [-9, 20][-size:]
-    values[:1] = 5
-    return values
-
-
-def _factors(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
-    """Mostly 1 and -1, so that no partial product can overflow."""
-    values = random.choice([-1.0, 1.0], size)
-    places = np.r_[random.integers(size, size=30), 0, size - 1]
-    values[places] *= 2 ** random.uniform(-1, 1, places.size)
-    return values
-
-
-def _offset(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
-    return random.standard_normal(size) + min(
-        0.1 / _dtypes.roundoff(dtype), 3e4 ** (dtype.itemsize / 4)
-    )
-
-
-def _there_and_back(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
-    """Any run of these overflows or underflows, while their product is near 1."""
-    top = math.sqrt(_dtypes.largest(dtype)) / 2
-    values = _factors(random, size, dtype)
-    half = min(size // 2, 64)
-    values[:half] *= 2 ** math.floor(math.log2(top))
-    values[size - half :] /= 2 ** math.floor(math.log2(top))
-    return values
-
-
-def _cancelling(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
-    sizes = random.uniform(0.5, 0.9, size // 2) * _dtypes.largest(dtype)
-    return np.r_[sizes, -sizes, np.ones(size % 2)]
-
-
-def _swamped(random: Generator, size: int, dtype: np.dtype[Any]) -> Array:
-    return np.r_[1.0, np.full(size - 1, 0.99 * _dtypes.roundoff(dtype))]
-
-
-KINDS: dict[str, Kind] = {
-    "noise": lambda random, size, dtype: random.standard_normal(size) + 0.3,
-    "drifting": lambda random, size, dtype: random.standard_normal(size) + np.linspace(-2, 6, size),
-    "edges": _edges,
-    "reversed-edges": lambda random, size, dtype: -_edges(random, size, dtype),
-    "negative": lambda random, size, dtype: -1 - random.random(size),
-    "positive": lambda random, size, dtype: 1 + random.random(size),
-    "constant": lambda random, size, dtype: np.full(size, 0.1),
-    "offset": _offset,
-    "big": lambda r, size, dtype: r.uniform(-0.5, 1, size) * (6e4 if dtype == np.float16 else 1e14),
-    "small": lambda r, size, dtype: (
-        r.uniform(-1, 2, size) * (1e-3 if dtype == np.float16 else 1e-10)
-    ),
-    "factors": _factors,
-    "zero-factor": lambda r, size, dtype: _factors(r, size, dtype) * (np.arange(size) != size // 2),
-    "largest": lambda r, size, dtype: r.uniform(0.5, 1, size) * _dtypes.largest(dtype),
-    "root-largest": lambda r, size, dtype: r.uniform(-1, 1, size) * _dtypes.largest(dtype) ** 0.5,
-    "smallest": lambda r, size, dtype: r.uniform(1, 999, size) * _dtypes.smallest_normal(dtype),
-    "few-steps": lambda r, size, dtype: (
-        1.5 + r.integers(3, size=size) * 2 * _dtypes.roundoff(dtype)
-    ),
-    "cancelling": _cancelling,
-    "swamped": _swamped,
-    "there-and-back": _there_and_back,
-}
 _STRICT_KINDS = ["largest", "root-largest", "smallest", "few-steps", "cancelling", "swamped"]
-
-
-def _integers(random: Generator, size: int, dtype: np.dtype[Any], kind: str) -> Array:
-    if dtype.kind == "b":
-        return np.asarray(random.random(size) < (2 if kind == "factors" else 0.8))
-    info = np.iinfo(dtype)
-    if kind == "factors":
-        values = random.choice([1, -1 if info.min else 1], size).astype(dtype)
-        values[random.integers(size, size=12)] = 7
-        return values
-    low, high = (
-        (info.min, info.max) if kind == "edges" else (max(info.min, -(10**6)), min(info.max, 10**6))
-    )
-    values = random.integers(low, high, size, dtype, endpoint=True)
-    if kind == "edges":
-        values[[0, -1]] = info.min, info.max - 1
-    return values
-
-
-def _call(
-    random: Generator,
-    op: str,
-    dtype: str,
-    shape: Shape,
-    name: str,
-    abs: bool,
-    kind: str,
-    layout: str,
-) -> Call:
-    size, kind_of_number = math.prod(shape), np.dtype(dtype)
-    if not size:
-        values = np.empty(0)
-    elif dtype in FLOATS:
-        values = KINDS[kind](random, size, kind_of_number)
-    else:
-        values = _integers(random, size, kind_of_number, kind)
-    x = values.astype(kind_of_number).reshape(shape)
-    return Call(op, x, reduction=name, abs=abs, layouts={"x": layout} if layout else {})
+# 2^24 of these pass 2^31, and the last 2^32. Level standard can tell only a wrap to below zero.
+_BYTES = [("int8", "offset"), ("uint8", "noise"), ("uint8", "offset")]
+_NON_FINITE_KINDS = [
+    *("all-infinite", "all-minus-infinite", "two-infinities", "opposite-infinities"),
+    *("zero-and-infinity", "zero-and-nan"),
+]
 
 
 def recipe(
@@ -147,7 +49,7 @@ def recipe(
     kind = kind or usual_kind(name)
     options = {"name": name, "abs": abs, "kind": kind, "layout": layout}
     variant = "-".join(filter(None, (f"{'abs_' * abs}{name}", kind, layout)))
-    return Recipe("reduce", dtype, shape, variant, _call, layout, options)
+    return Recipe("reduce", dtype, shape, variant, reduction_call, layout, options)
 
 
 def _in_any_dtype(recipe: Recipe) -> Recipe:
@@ -157,7 +59,7 @@ def _in_any_dtype(recipe: Recipe) -> Recipe:
 def pool(settings: Settings) -> list[Shape]:
     """The shape of every case that is not huge."""
     more = MORE_FOR_FULL if settings.full else []
-    return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, _LARGEST_JUDGED, *more]
+    return [*SMALL, *LARGE, _EMPTY, _WHOLE_VECTORS, _LARGEST_JUDGED, _LARGE_MATRIX, *more]
 
 
 def integer_dtypes(settings: Settings) -> list[str]:
@@ -200,8 +102,23 @@ def values(settings: Settings) -> Recipes:
         if shape == (13, 33) or (dtype == "float32" and shape not in LARGE[1:]):
             yield recipe(name, True, dtype, shape, "" if shape else "negative")
         if settings.strict and shape in ((13, 33), LARGE[0]):
-            for kind in ["there-and-back"] if name == "prod" else _STRICT_KINDS:
-                yield recipe(name, False, dtype, shape, kind)
+            yield from (recipe(name, False, dtype, shape, kind) for kind in _strict_kinds(name))
+
+
+def _strict_kinds(name: str) -> list[str]:
+    return ["there-and-back"] if name == "prod" else _STRICT_KINDS
+
+
+def paths(settings: Settings) -> Recipes:
+    """Dtypes and kinds of data, on inputs that several blocks or threads share."""
+    for (name, sign), dtype in product([("min", "positive"), ("max", "negative")], FLOATS):
+        for kind in (sign, "minus-zero-on-top", "minus-zeros"):
+            yield recipe(name, False, dtype, _ALIGNED_BLOCK, kind)
+    for name in NAMES:
+        for dtype in ("float16", "bfloat16"):
+            yield recipe(name, False, dtype, _RAGGED_BLOCK, standard_kinds(name)[1])
+        for kind in _strict_kinds(name) if settings.strict else ():
+            yield _in_any_dtype(recipe(name, False, "float32", _RAGGED_BLOCK, kind))
 
 
 def huge(settings: Settings) -> Recipes:
@@ -216,11 +133,23 @@ def huge(settings: Settings) -> Recipes:
             yield _marked(name, False, "float16", _RAGGED_BLOCK, 2**31, kind)
         if name in _marks.SUMS:  # Marks say little of how parts are merged.
             yield _in_any_dtype(recipe(name, False, "float32", _LARGEST_JUDGED, "drifting"))
+    for name in ("sum", "mean"):
+        yield from (_long_sum_of_bytes(name, *each) for each in _BYTES)
+
+
+def _tiled(block: Shape, elements: int) -> tuple[Shape, int]:
+    tiles = elements // math.prod(block) + 3
+    return (block[0] * tiles, *block[1:]), tiles
+
+
+def _long_sum_of_bytes(name: str, dtype: str, kind: str) -> Recipe:
+    shape, tiles = _tiled(_RAGGED_BLOCK, 2**24)
+    own = recipe(name, False, dtype, shape, kind)
+    return replace(own, options={**(own.options or {}), "tiles": tiles})
 
 
 def _marked(name: str, abs: bool, dtype: str, block: Shape, elements: int, kind: str) -> Recipe:
-    tiles = elements // math.prod(block) + 3
-    shape, variant = (block[0] * tiles, *block[1:]), f"{'abs_' * abs}{name}-{kind}"
+    (shape, tiles), variant = _tiled(block, elements), f"{'abs_' * abs}{name}-{kind}"
     options = {"tiles": tiles, "name": name, "kind": kind, "abs": abs}
     return Recipe("reduce", dtype, shape, variant, _marked_call, options=options, any_dtype=True)
 
@@ -238,6 +167,13 @@ def integers(settings: Settings) -> Recipes:
             yield recipe(name, False, dtype, (13, 33), "edges")
             if dtype.startswith("int"):
                 yield recipe(name, True, dtype, (13, 33), "edges")
+        if dtype != "bool":
+            own = {"min": "positive", "max": "negative", "prod": "many-factors"}.get(name, "offset")
+            if own != "negative" or dtype.startswith("int"):
+                yield recipe(name, False, dtype, (13, 33), own)
+        # Narrow integers are often summed in narrow lanes, which overflow only after many terms.
+        if name in _marks.SUMS and np.dtype(dtype).itemsize <= 2:
+            yield recipe(name, False, dtype, _RAGGED_BLOCK, "offset")
 
 
 def empty(settings: Settings) -> Recipes:
@@ -246,11 +182,16 @@ def empty(settings: Settings) -> Recipes:
 
 
 def layouts(settings: Settings) -> Recipes:
-    choices = ["misaligned", "padded", "stepped", "transposed", "reversed"]
-    return (
-        _in_any_dtype(recipe(name, False, "float32", (13, 33), "", layout))
-        for name, layout in product(NAMES, choices)
-    )
+    """Only whole vectors take the path that needs alignment, and only large inputs are split."""
+    choices = [
+        ("float32", (13, 33), ["misaligned", "padded", "stepped", "transposed", "reversed"]),
+        ("float32", _WHOLE_VECTORS, ["broadcast"]),
+        ("float32", (2, 3, 4), ["permuted", "cropped"]),
+        *((dtype, _WHOLE_VECTORS, ["misaligned", "sliced"]) for dtype in FLOATS),
+        ("float32", _LARGE_MATRIX, ["misaligned", "sliced"]),
+    ]
+    for name, (dtype, shape, own) in product(NAMES, choices):
+        yield from (_in_any_dtype(recipe(name, False, dtype, shape, "", layout)) for layout in own)
 
 
 def sequences(settings: Settings) -> Recipes:
@@ -266,9 +207,25 @@ def all_paths(settings: Settings) -> Recipes:
     yield from (recipe(name, False, "bfloat16", (13, 33)) for name in NAMES)
 
 
-def every_dtype(settings: Settings) -> Recipes:
-    """Each dtype has its own bits for NaN and infinity, and often its own code."""
+def shared_by_threads(settings: Settings) -> Recipes:
     yield from all_paths(settings)
+    for name in _marks.SUMS:
+        yield _in_any_dtype(recipe(name, False, "float32", _LARGEST_JUDGED))
+
+
+def every_path(settings: Settings) -> Recipes:
+    """Each dtype has its own bits for NaN and infinity, and abs and a merge their own code."""
+    yield from all_paths(settings)
+    for name in NAMES:
+        yield _in_any_dtype(recipe(name, True, "float32", (13, 33)))
+        if not settings.strict and name in ("min", "max"):
+            yield _in_any_dtype(recipe(name, False, "float32", _RAGGED_BLOCK))
     if not settings.full:
         for name, dtype in product(NAMES, ("float16", "float64")):
             yield recipe(name, False, dtype, (13, 33))
+
+
+def non_finite(settings: Settings) -> Recipes:
+    dtypes = FLOATS if settings.full else ["float32", "float16"]
+    for name, dtype, kind in product(NAMES, dtypes, _NON_FINITE_KINDS):
+        yield _in_any_dtype(recipe(name, False, dtype, (13, 33), kind))

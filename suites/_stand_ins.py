@@ -56,7 +56,7 @@ def question(ops: Iterable[str], settings: Settings) -> dict[str, Any]:
 
 def _tilings(settings: Settings) -> dict[str, list[Tiling]]:
     found: dict[str, set[Tiling]] = {op: set() for op in OPS}
-    for grid in (_norm_grid.huge, _path_grid.paths, _reduction_grid.huge):
+    for grid in (_norm_grid.huge, _path_grid.paths, _path_grid.large, _reduction_grid.huge):
         for recipe in grid(settings):
             if recipe.shape and recipe.options and "tiles" in recipe.options:
                 found[recipe.op].add((recipe.shape, recipe.options["tiles"]))

@@ -6,6 +6,7 @@ from normcheck.suites.catalogue import (  # noqa: F401  Each registers its kerne
     _memory_faults,
     _path_faults,
     _reduction_kernels,
+    _reduction_path_faults,
     _sound_norms,
     _state_faults,
     _value_faults,

@@ -64,3 +64,18 @@ class PackedPathRunsOutOfGrid(Norm):
         if self.dtype.itemsize == 2 and values.shape[1] % 8 == 0:
             values[65535:] = 0
         return super().store(values)
+
+
+@faulty("rms_norm")
+class WidePathClampsNanAway(Norm):
+    def variance(self, rows: Array, mean: Array) -> Array:
+        variance = super().variance(rows, mean)
+        return np.fmax(variance, 0) if rows.shape[1] >= 8192 else variance
+
+
+@faulty("rms_norm_grad")
+class TallPathDividesByGamma(Norm):
+    """Only where memory matters does it recover h from y."""
+
+    def input_gradient(self, dy: Array, gamma: Array, h: Array, r: Array) -> Array:
+        return super().input_gradient(dy, gamma, h * gamma / gamma if len(h) >= 128 else h, r)

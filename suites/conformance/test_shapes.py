@@ -18,7 +18,7 @@ def test_a_strided_or_misaligned_view_is_as_good_as_a_copy(candidate, recipe):
     candidate.check(recipe.call())
 
 
-@cases("paths", _path_grid.paths)
+@cases("paths", _path_grid.paths, _reduction_grid.paths)
 def test_a_tall_or_wide_input_is_right_with_any_setting(candidate, recipe):
     call = recipe.call()
     # The partial sums of a large gradient need a workspace, which the first call finds clear.

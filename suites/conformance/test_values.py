@@ -63,13 +63,15 @@ def test_any_combination_of_settings_is_right(candidate, recipe):
     candidate.check_for_all(_strategies.norm_of_any_settings, examples=8)
 
 
-@cases("non-finite", _norm_grid.sequences, _reduction_grid.every_dtype)
+@cases("non-finite", _norm_grid.sequences, _reduction_grid.every_path)
 def test_nan_and_infinity_taint_what_they_feed_and_nothing_else(candidate, recipe):
     clean = recipe.call()
     size, width = clean.x.size, clean.x.shape[-1]
     # The two ends of a row are where a vector reaches into the next one.
     places = {0: np.nan, size - 1: np.nan, width % size: np.nan, width - 1: np.nan}
     places |= {size // 2 + 1: np.inf, 1: -np.inf}
+    if clean.reduction:
+        places[size // 3] = np.nan
     calls = []
     for name in ("x", "dy") if clean.dy is not None else ("x",):
         for place, value in places.items():
@@ -78,3 +80,8 @@ def test_nan_and_infinity_taint_what_they_feed_and_nothing_else(candidate, recip
             calls.append(clean.but(**{name: tainted}))
     # The last call finds a NaN that was left behind in a workspace.
     candidate.check(*calls, clean)
+
+
+@cases("non-finite", _reduction_grid.non_finite)
+def test_infinities_combine_with_each_other_and_with_zero(candidate, recipe):
+    candidate.check(recipe.call())

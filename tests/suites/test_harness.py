@@ -35,7 +35,8 @@ def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
         _norm_grid.huge,
         _norm_grid.all_paths,
     ]
-    grids += [_path_grid.paths, _known_faults.recipes, _reduction_grid.values, _reduction_grid.huge]
+    grids += [_path_grid.paths, _known_faults.recipes, _norm_grid.offsets]
+    grids += [getattr(_reduction_grid, name) for name in ("values", "paths", "layouts", "huge")]
     assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 74
 
 
@@ -128,7 +129,7 @@ def test_a_partial_is_a_function_and_a_long_double_is_a_result(cli):
         layer_norm = functools.partial(lambda *arguments, sign: sign * right(*arguments), sign=-1)
         reduce = lambda x, name, abs: x.sum(dtype=np.longdouble)
     """
-    result = cli.run(candidate(source), "-k", "float32/2x3x4/noise or float32/2x3x4/sum-")
+    result = cli.run(candidate(source), "-k", "float32/2x3x4/noise or values/float32/2x3x4/sum-")
     assert result.cases("failed") == ["layer_norm/shapes/float32/2x3x4/noise"]
     assert result.cases("passed") == ["reduce/values/float32/2x3x4/sum-noise"]
 
