@@ -53,6 +53,8 @@ def expect_reduce_tiles(
         bound += arithmetic.output_roundings * _dtypes.roundoff(dtype) * size
 
     reason = _beyond_domain(x, finite, tiles, name, arithmetic)
+    if name == "prod" and np.dtype(dtype) in (np.int64, np.uint64) and size > np.iinfo(dtype).max:
+        reason = "the product does not fit the integer that it is returned in"
     if not np.isfinite(gold) and (finite.size < values.size or not values.size):
         # NaN must come out as NaN, and an infinity as that infinity. A kernel that carries a
         # running mean or a compensation meets inf - inf on the way, so its NaN passes too.

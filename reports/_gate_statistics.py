@@ -74,7 +74,7 @@ def intervals(cases: Sequence[Sequence[Visits]], threshold: float) -> list[Inter
     """Of the usual round: the mean of each generation's middle half."""
     scatters = [_Scatter(case, _tamed) for case in cases]
     # Each generation is another chance of a false alarm, so the later ones get ever less of it.
-    most = max(GENERATIONS_FOR_REGRESSION, *map(len, cases))
+    most = max([GENERATIONS_FOR_REGRESSION, *map(len, cases)])
     if_identical = FALSE_ALARMS_IF_IDENTICAL * (GENERATIONS_FOR_REGRESSION / most) ** 2
     pairs = zip(
         _intervals(scatters, FALSE_ALARMS_BY_MEDIAN),

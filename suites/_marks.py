@@ -60,7 +60,9 @@ def marked_call(
         2**11 * sizes * (signs if abs else 1) if name in ("sum", "mean") else 32 * signs * sizes
     )
     # A kernel may subtract the first element from all, which must then be a usual one.
-    first = int(name != "l1")
+    if name == "l2":
+        places[:2] = 1, max(2, places[1])
+    first = int(name not in ("l1", "l2"))
     return call(0, places[first:], values[first:])
 
 

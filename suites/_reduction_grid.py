@@ -204,7 +204,8 @@ def all_paths(settings: Settings) -> Recipes:
     yield from sequences(settings)
     large = LARGE[1 if settings.strict else 0]
     yield from (_in_any_dtype(recipe(name, False, "float32", large)) for name in NAMES)
-    yield from (recipe(name, False, "bfloat16", (13, 33)) for name in NAMES)
+    if not settings.full:
+        yield from (recipe(name, False, "bfloat16", (13, 33)) for name in NAMES)
 
 
 def shared_by_threads(settings: Settings) -> Recipes:

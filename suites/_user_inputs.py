@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.random import Generator
 from normcheck.reference import _domain, _dtypes
 from normcheck.reference._dtypes import FLOATS, Array, widen
 from normcheck.suites._archives import read_arrays
-from normcheck.suites._call import ARRAYS, Call
+from normcheck.suites._call import ARRAYS, Call, param_dtypes
 from normcheck.suites._norm_data import aligned_dy, scale_for_sums
 from normcheck.suites._ops import NORM_OPS, Op
 from normcheck.suites._reduction_grid import NAMES
@@ -84,13 +85,14 @@ def recipes(settings: Settings) -> Iterator[Recipe]:
         shape = given.arrays["x"].shape
         for dtype in given.dtypes:
             for op in NORM_OPS:
-                yield Recipe(op.name, dtype, shape, label, partial(_norm, given, op, dtype, dtype))
-                if FLOATS[dtype].itemsize == 2 and "gamma" in given.arrays:
-                    make = partial(_norm, given, op, dtype, "float32")
-                    yield Recipe(op.name, dtype, shape, f"{label}-float32-parameters", make)
+                makers = {label: _norm}
                 if op.forward and math.prod(shape[:-1]) > _domain.LONG_SUM:
-                    make = partial(_with_large_sums, given, op, dtype)
-                    yield Recipe(op.name, dtype, shape, f"{label}-aligned-dy", make)
+                    makers[f"{label}-aligned-dy"] = _with_large_sums
+                others = param_dtypes(dtype)[1:] if "gamma" in given.arrays else []
+                for (variant, maker), own in product(makers.items(), [dtype, *others]):
+                    variant += f"-{own}-parameters" * (own != dtype)
+                    make = partial(maker, given, op, dtype, own)
+                    yield Recipe(op.name, dtype, shape, variant, make)
             for name in NAMES:
                 make = partial(_reduction, given, name, dtype)
                 yield Recipe("reduce", dtype, shape, f"{name}-{label}", make)
@@ -111,9 +113,11 @@ def _norm(given: UserInputs, op: Op, dtype: str, param_dtype: str, random: Gener
     return Call(op.name, epsilon=epsilon, **rounded)
 
 
-def _with_large_sums(given: UserInputs, op: Op, dtype: str, random: Generator) -> Call:
+def _with_large_sums(
+    given: UserInputs, op: Op, dtype: str, param_dtype: str, random: Generator
+) -> Call:
     """Over many rows, the bound on a sum of the user's dy can exceed that sum."""
-    call = _norm(given, op, dtype, dtype, random)
+    call = _norm(given, op, dtype, param_dtype, random)
     dy = aligned_dy(random, np.nan_to_num(widen(call.x), posinf=0, neginf=0), 1.0)
     return call.but(dy=(dy * scale_for_sums(call.rows)).astype(call.x.dtype))
 

@@ -97,3 +97,9 @@ def test_integers_that_float64_rounds_may_be_reduced_exactly_or_after_rounding(l
     assert max(expected.error_over_bound(np.float64(value)) for value in (0, 2 / 3)) <= 1
     exact = reference.expect_reduce(x - 2**60 + 2**52, "variance", level="strict")
     assert exact.error_over_bound(np.float64(0.6666)) > 1
+
+
+@pytest.mark.parametrize(("dtype", "judged"), [("i8", False), ("i4", True), ("f8", True)])
+def test_a_product_that_no_integer_holds_is_not_judged_in_the_widest(dtype, judged):
+    assert reference.expect_reduce(np.full(30, 7), "prod", dtype=dtype).judged == judged
+    assert reference.expect_reduce(np.full(20, 7), "prod", dtype=dtype).judged

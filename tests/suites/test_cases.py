@@ -1,8 +1,13 @@
 """Which calls a run makes, and in what order."""
 
 import itertools
+from collections import Counter
 from pathlib import Path
 
+import pytest
+
+from normcheck.suites._settings import Settings
+from normcheck.suites.conformance import test_same_bits, test_shapes, test_state, test_values
 from tests.support import candidate, python
 
 LOGS_ITS_CALLS = """
@@ -42,3 +47,14 @@ def test_cases_that_a_kernel_compiles_once_for_run_together(cli):
     assert cli.run(candidate(LOGS_ITS_CALLS), "-k", select).code == 0
     runs = [kind for kind, _ in itertools.groupby(call[:2] for call in calls())]
     assert len(runs) == len(set(runs)) > 10
+
+
+@pytest.mark.parametrize("profile", ["quick", "full"])
+def test_no_two_cases_share_an_id(profile):
+    settings, ids = Settings("strict", profile), []
+    for module in (test_same_bits, test_shapes, test_state, test_values):
+        for name in filter(lambda name: name.startswith("test_"), vars(module)):
+            check, *grids = getattr(module, name).pytestmark[0].args
+            ids += [recipe.case_id(check) for grid in grids for recipe in grid(settings)]
+    assert len(ids) > 4000
+    assert [case for case, count in Counter(ids).items() if count > 1] == []

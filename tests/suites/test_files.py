@@ -12,7 +12,7 @@ import pytest
 from normcheck.suites import _case_file, _user_inputs
 from normcheck.suites._call import Call
 from normcheck.suites._expected_failures import read_entries
-from normcheck.suites._settings import InputError
+from normcheck.suites._settings import InputError, Settings
 from tests.support import candidate, noise
 
 X = noise(3, 4)
@@ -49,6 +49,13 @@ def test_the_column_sums_of_a_tall_tensor_are_judged_on_a_dy_that_shows_them(cli
     failed = [] if is_sound else ["layer_norm_grad/inputs/float32/262144x4/tall-aligned-dy"]
     assert result.cases("failed") == failed
     assert "dbeta is not judged in full: the bound on a sum of 262144 terms" in result.text
+
+
+def test_that_dy_comes_with_either_dtype_of_gamma(tmp_path):
+    np.savez(tmp_path / "tall.npz", x=noise(5000, 4), gamma=noise(4))
+    recipes = _user_inputs.recipes(Settings(inputs=(tmp_path / "tall.npz",)))
+    aligned = [r for r in recipes if "aligned-dy" in r.variant and r.dtype == "bfloat16"]
+    assert {recipe.call().param_dtype for recipe in aligned} == {"bfloat16", "float32"}
 
 
 def test_a_tensor_beyond_the_domain_is_not_judged_rather_than_passed(cli):

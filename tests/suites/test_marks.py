@@ -128,6 +128,12 @@ def test_no_second_try_excuses_what_no_drift_explains(first):
     assert verdict_on(lambda x: next(kernels, np.sum)(x), call).status == "failed"
 
 
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_a_norm_that_skips_its_first_vector_is_caught(name):
+    (call,) = calls(name, block=(4, 4096), tiles=64)
+    assert verdict_on(lambda x: reference.reduce(x[4:], name), call).status == "failed"
+
+
 @pytest.mark.parametrize("tiles", [11, 192, 1027])
 @pytest.mark.parametrize(
     ("name", "kernel"),
