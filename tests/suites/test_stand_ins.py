@@ -126,7 +126,8 @@ def test_a_large_case_that_is_accepted_gets_no_stand_in_for_its_block():
 def test_a_kernel_for_one_dtype_gets_a_large_input_with_either_dtype_of_gamma(dtype):
     _, own, more = with_stand_ins(f"case.dtype == {dtype!r}", "rms_norm", _path_grid.paths)
     large = [r for r in own + more if (r.dtype, r.shape) == (dtype, (527, 8192))]
-    assert sorted(recipe.call().param_dtype for recipe in large) == [dtype, "float32"]
+    of_noise = [recipe for recipe in large if "data" not in recipe.options]
+    assert sorted(recipe.call().param_dtype for recipe in of_noise) == [dtype, "float32"]
 
 
 def test_a_case_about_a_parameter_has_no_stand_in_without_it():
