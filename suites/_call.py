@@ -16,6 +16,9 @@ ARRAYS = ("x", "gamma", "beta", "dy")
 USUAL_EPSILON = 1e-5
 COMMON_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12, 1e-3, 0.0)
 
+# Calls that differ only in these share their gold, which is kept under each reduction's name.
+_SAME_GOLD = {"reduction", "in_place", "interrupted", "other_threads"}
+
 
 @dataclass(frozen=True, eq=False)
 class Call:
@@ -44,12 +47,9 @@ class Call:
     _memos: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def but(self, **changes: Any) -> Call:
-        return replace(self, **changes)
-
-    def reduced_by(self, reduction: str) -> Call:
-        """Shares this call's gold, which is kept under the name of each reduction."""
-        call = self.but(reduction=reduction)
-        object.__setattr__(call, "_memos", self._memos)
+        call = replace(self, **changes)
+        if changes.keys() <= _SAME_GOLD:
+            object.__setattr__(call, "_memos", self._memos)
         return call
 
     @property

@@ -34,6 +34,7 @@ _RAGGED_BLOCK, _ALIGNED_BLOCK = LARGE[1:]  # What huge inputs repeat.
 _LARGEST_JUDGED = (1025, 2048)  # Level standard already lets a variance be off by half.
 _LARGE_MATRIX = (259, 1024)
 
+_ONE_SIGN = {"min": "positive", "max": "negative"}  # A zero from padding would win.
 _STRICT_KINDS = ["largest", "root-largest", "smallest", "few-steps", "cancelling", "swamped"]
 # 2^24 of these pass 2^31, and the last 2^32. Level standard can tell only a wrap to below zero.
 _BYTES = [("int8", "offset"), ("uint8", "noise"), ("uint8", "offset")]
@@ -73,7 +74,7 @@ def usual_kind(name: str) -> str:
 def standard_kinds(name: str) -> list[str]:
     if name == "prod":
         return ["factors", "zero-factor"]
-    own = {"min": ["positive"], "max": ["negative"], "std": ["offset"], "variance": ["offset"]}
+    own = (_ONE_SIGN | {"std": "offset", "variance": "offset"}).get(name)
     return [
         "noise",
         "edges",
@@ -82,7 +83,7 @@ def standard_kinds(name: str) -> list[str]:
         "constant",
         "big",
         "small",
-        *own.get(name, []),
+        *([own] if own else []),
     ]
 
 
@@ -111,7 +112,7 @@ def _strict_kinds(name: str) -> list[str]:
 
 def paths(settings: Settings) -> Recipes:
     """Dtypes and kinds of data, on inputs that several blocks or threads share."""
-    for (name, sign), dtype in product([("min", "positive"), ("max", "negative")], FLOATS):
+    for (name, sign), dtype in product(_ONE_SIGN.items(), FLOATS):
         for kind in (sign, "minus-zero-on-top", "minus-zeros"):
             yield recipe(name, False, dtype, _ALIGNED_BLOCK, kind)
     for name in NAMES:
@@ -168,7 +169,7 @@ def integers(settings: Settings) -> Recipes:
             if dtype.startswith("int"):
                 yield recipe(name, True, dtype, (13, 33), "edges")
         if dtype != "bool":
-            own = {"min": "positive", "max": "negative", "prod": "many-factors"}.get(name, "offset")
+            own = (_ONE_SIGN | {"prod": "many-factors"}).get(name, "offset")
             if own != "negative" or dtype.startswith("int"):
                 yield recipe(name, False, dtype, (13, 33), own)
         # Narrow integers are often summed in narrow lanes, which overflow only after many terms.

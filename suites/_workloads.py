@@ -98,7 +98,7 @@ class Workload:
 @functools.lru_cache(maxsize=64)
 def _call(op: str, reduction: str, dtype: str, shape: Shape, variant: Variant, draw: int) -> Call:
     if reduction not in ("", "prod", ALL_REDUCTIONS):
-        return _call(op, ALL_REDUCTIONS, dtype, shape, variant, draw).reduced_by(reduction)
+        return _call(op, ALL_REDUCTIONS, dtype, shape, variant, draw).but(reduction=reduction)
     block, tiles = _tiled(shape, variant.axes)
     random = np.random.default_rng([draw, *shape])
     if not reduction:
