@@ -107,8 +107,17 @@ class Bench(Record):
                 means = np.exp(np.log(ratios).mean()).dropna()
                 least = ratios["the fastest"].dropna()
                 line = {"op": op, "step": step, "dtype": dtype, **means.map("{:.2f}".format)}
-                lines.append(
-                    line | {"least": f"{least.min():.2f} on {least.idxmin()}" if len(least) else ""}
-                )
+                line["least"] = f"{least.min():.2f} on {least.idxmin()}" if len(least) else ""
+                lines.append(line | {"but": _caveats(rows)})
         order = ["op", "step", "dtype", *self.candidates[1:], "the fastest", "least"]
+        order += ["but"] * any(line["but"] for line in lines)
         return pd.DataFrame(lines, columns=list(dict.fromkeys(order))).fillna("")
+
+
+def _caveats(rows: pd.DataFrame) -> str:
+    kinds = {"wrong": rows["status"] == "expected failure", "emulated": rows["emulated"].eq(True)}
+    return ", ".join(
+        f"{name} is {kind}"
+        for kind, own in kinds.items()
+        for name in rows["candidate"][own].unique()
+    )

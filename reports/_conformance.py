@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from normcheck.reports import _exports, _plots
+from normcheck.reports import _conformance_notes, _exports, _plots
 from normcheck.reports._document import Figure, Finding, Section, Table, counted
+from normcheck.reports._names import LACKS_MEMORY
 from normcheck.reports._patterns import shared_traits
 from normcheck.reports._record import Record
 
@@ -42,12 +43,15 @@ class Run(Record):
         headline = "; ".join(
             f"{self._label(name)}: {verdict}" for name, verdict in verdicts.items()
         )
-        judged = self.table[self.table["error_over_bound"].notna()]
+        judged = self.table[
+            self.table["error_over_bound"].notna() | (self.table["status"] == "failed")
+        ]
         sweep = judged[judged["check"] == "offsets"]
         sizes = judged[judged["check"] == "values"]
+        scope = ", on one saved case" * (self.profile == "replay")
         return Section(
             title="Conformance",
-            verdict=f"{headline}, at level {self.level}",
+            verdict=f"{headline}, at level {self.level}{scope}",
             exit_code=self.exit_code,
             context=f"profile {self.profile}, seed {self.seed}; {self.context}",
             tables=[
@@ -55,7 +59,7 @@ class Run(Record):
                 Table("Checks", self._matrix(), detail=True),
                 Table("Not passed, and not failed", self._left_out(), detail=True),
             ],
-            notes=self._notes(),
+            notes=self._notes(verdicts),
             findings=self._findings(),
             figures=[
                 Figure(f"Error over bound against {column}", partial(_plots.errors, rows, column))
@@ -65,7 +69,11 @@ class Run(Record):
         )
 
     def other_files(self) -> dict[str, str]:
-        return {"junit.xml": _exports.junit(self.rows, list(self.candidates), self.problem)}
+        rows = [
+            row | {"status": "error"} if row.get("symptom") == LACKS_MEMORY else row
+            for row in self.rows
+        ]
+        return {"junit.xml": _exports.junit(rows, list(self.candidates), self.problem)}
 
     def _of(self, candidate: str) -> pd.DataFrame:
         return self.table[self.table["candidate"] == candidate]
@@ -78,15 +86,13 @@ class Run(Record):
         statuses = set(rows["status"])
         if "failed" in statuses:
             return "fails"
-        if self.problem or "error" in statuses:
+        if self.problem or "error" in statuses or (rows["symptom"] == LACKS_MEMORY).any():
             return "incomplete"
         if "expected failure" in statuses:
             return "conforms but for expected failures"
-        passed = rows[rows["status"] == "passed"]
-        if "declined" in statuses:  # Then a refusal or an empty result alone proves nothing.
-            has_values = (passed["rows"] != 0) & (passed["width"] != 0)
-            passed = passed[has_values & (passed["check"] != "short-parameters")]
-        return "conforms" if len(passed) else "nothing judged"
+        if "declined" in statuses and not _conformance_notes.passes_with_values(rows):
+            return "nothing judged"
+        return "conforms" if "passed" in statuses else "nothing judged"
 
     def _counts(self, verdicts: dict[str, str]) -> pd.DataFrame:
         lines = []
@@ -126,48 +132,10 @@ class Run(Record):
         groups = rows.assign(reason=reasons).groupby(["candidate", "status", "reason"])["case"]
         return groups.agg(cases="size", example="first").reset_index()
 
-    def _notes(self) -> list[str]:
+    def _notes(self, verdicts: dict[str, str]) -> list[str]:
         notes = [f"The run is incomplete: {self.problem}"] if self.problem else []
         for name, description in self.candidates.items():
-            rows = self._of(name)
-            if description.get("emulated"):
-                notes.append(f"{name} ran in an emulator on the CPU, not on a GPU")
-            if description.get("has_views") is False:
-                framework = description["framework"]
-                notes.append(f"{name} has no layout checks, since {framework} has no strided views")
-            if overwrites := description.get("overwrites"):
-                notes.append(f"{name} declares that it overwrites {', '.join(overwrites)}")
-            if missing := list(rows[rows["status"] == "not provided"]["op"]):
-                notes.append(f"{name} has not provided {', '.join(missing)}")
-            if self._verdict(name) == "nothing judged":
-                declined = (rows["status"] == "declined").any()
-                why = (
-                    "it declines every case that has values"
-                    if declined
-                    else "no case was selected or judged"
-                )
-                notes.append(f"Nothing ran for {name}: {why}")
-            else:
-                notes += [f"{name} declines {what}" for what in _declined_checks(rows)]
-            own = rows[
-                rows["check"].isin(["inputs", "replay"])
-                & rows["status"].isin(["passed", "not judged"])
-            ]
-            for message, cases in own[own["message"] != ""].groupby("message")["case"]:
-                notes.append(
-                    f"{name}: {message} ({counted(len(cases), 'case')}, such as {cases.iloc[0]})"
-                )
-            if len(drifts := rows[rows["symptom"] == "drift"]):
-                first = drifts.iloc[0]
-                notes.append(
-                    f"{name} drifts on large inputs, within level standard "
-                    f"({counted(len(drifts), 'case')}). In {first['case']}, {first['message']}"
-                )
-            versions = [f"{p} {version}" for p, version in description.get("versions", {}).items()]
-            if device := description.get("device_name"):
-                versions.append(device)
-            if versions:
-                notes.append(f"{name} ran with {', '.join(versions)}")
+            notes += _conformance_notes.notes(name, description, self._of(name), verdicts[name])
         return notes + self.notes
 
     def _findings(self) -> list[Finding]:
@@ -204,13 +172,3 @@ def _likely_cause(explained: pd.DataFrame) -> str:
         if cause and pd.notna(cause):
             return f"in {case}, {cause}" if position else str(cause)
     return ""
-
-
-def _declined_checks(rows: pd.DataFrame) -> list[str]:
-    """The checks of which an op takes no case. The verdict says nothing of their faults."""
-    ops: dict[str, list[str]] = {}
-    for op, own in rows.groupby("op"):
-        is_declined = (own["status"] == "declined").groupby(own["check"]).all()
-        if checks := ", ".join(is_declined[is_declined].index):
-            ops.setdefault("all of this run" if is_declined.all() else checks, []).append(str(op))
-    return [f"whole checks of {', '.join(names)}: {checks}" for checks, names in ops.items()]

@@ -1,5 +1,6 @@
 """The report folder: the latest record of each command, and the files drawn from them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from normcheck.reports import _exports, _formats
@@ -15,14 +16,19 @@ _KINDS: tuple[type[Record], ...] = (Run, Bench, GateResult)
 def publish(record: Record, folder: Path) -> str:
     """Saves `record`, draws the folder's files, and returns what to print."""
     write_atomically(folder / record.FILE, record.as_json())
-    others, warnings = [], ""
+    return show(record, folder)
+
+
+def show(record: Record, folder: Path) -> str:
+    """Draws the folder's files with `record` in place of the saved one of its kind."""
+    others, warnings = [], []
     for kind in _KINDS:
         if kind is not type(record) and (folder / kind.FILE).exists():
             try:
                 others.append(kind.read(folder / kind.FILE))
             except RecordError as error:  # An old file must not cost the new results their report.
-                warnings += f"\nLeft out of the report: {error}"
-    return _draw([record, *others], folder) + warnings
+                warnings.append(f"Left out of the report: {error}")
+    return _draw([replace(record, notes=record.notes + warnings), *others], folder)
 
 
 def redraw(folder: Path) -> str:

@@ -51,18 +51,21 @@ class GateResult(Record):
             "incomplete" if self.problem else "nothing compared",
             "undecided",
         )[self.exit_code]
-        timed = table[table["ratio"].notna()]
+        timed, new = table[table["ratio"].notna()], table[table["verdict"] == "new"]
         files = [
             {"side": side, "file": path, "digest": digest}
             for side, loaded in zip(("BASE", "HEAD"), self.sources, strict=False)
             for path, digest in loaded.items()
         ]
         draw = partial(_plots.intervals, timed, self.threshold)
+        # Saved files do not say which device they ran on; their hardware does.
+        is_saved = self.head.lower().endswith(".json")
+        context = self.context.removeprefix(f"{self.device}; " * is_saved)
         return Section(
             title="Gate",
             verdict=f"{outcome} at a threshold of {self.threshold:g}% ({counts or 'no cases'})",
             exit_code=self.exit_code,
-            context=f"BASE {self.base}; HEAD {self.head}; {self.context}",
+            context=f"BASE {self.base}; HEAD {self.head}; {context}",
             tables=[
                 Table("", self._cases()),
                 Table("Files loaded", pd.DataFrame(files), detail=True, folded=True),
@@ -73,6 +76,10 @@ class GateResult(Record):
                 f"Warning: {row['case']} may stall. {row['message']}"
                 for _, row in timed.iterrows()
                 if str(row["message"]).startswith(MAY_STALL)
+            ]
+            + [
+                f"{counted(len(cases), 'new case')}, such as {cases.iloc[0]}: {why}"
+                for why, cases in new.groupby(new["message"].map(_reason))["case"]
             ]
             + self._on_sources()
             + self.notes,
@@ -125,6 +132,11 @@ class GateResult(Record):
                 f"Both sides loaded the same {counted(len(shared), 'file')}: {_listed(shared)}"
             )
         return notes
+
+
+def _reason(message: object) -> str:
+    """Why a case is new, without the details that differ from case to case."""
+    return str(message).partition(".")[0]
 
 
 def _is_by_mean(row: "pd.Series[Any]") -> bool:

@@ -10,6 +10,8 @@ import pandas as pd
 
 from normcheck.reports._exports import printable
 
+_MOST_ERROR = 1e6
+
 
 def errors(rows: pd.DataFrame, column: str) -> bytes:
     """The worst error over bound of each candidate against `column`, one panel for each dtype."""
@@ -18,17 +20,21 @@ def errors(rows: pd.DataFrame, column: str) -> bytes:
         if (rows["op"] != "reduce").any()
         else rows
     )
-    # A 16-bit result is mostly its own rounding, which says little about the kernel.
-    dtypes = [
-        d for d in ("float32", "float64", "bfloat16", "float16") if (rows["dtype"] == d).any()
-    ][:2]
+    if rows.empty:
+        return _svg(*_panels(1))
+    dtypes = [d for d in ("float32", "float64", "bfloat16", "float16") if d in set(rows["dtype"])]
+    # A 16-bit result is mostly its own rounding, which says little about a kernel that passes.
+    failing = set(rows["dtype"][rows["status"].isin(["failed", "expected failure"])])
+    dtypes = [d for position, d in enumerate(dtypes) if position < 2 or d in failing]
     figure, panels = _panels(len(dtypes) or 1)
     for panel, dtype in zip(panels, dtypes or [rows["dtype"].iloc[0]], strict=True):
         for colour, name, own in _by_candidate(rows, rows["dtype"] == dtype):
             positions = own[column].astype(float).clip(lower=1)
             if column == "offset":  # Rounding moves each offset a little.
                 positions = positions.map(lambda value: float(f"{value:.0e}"))
-            worst = own["error_over_bound"].astype(float).clip(1e-3, 1e6).groupby(positions).max()
+            # A failure without a value, such as a crash, is drawn at the top.
+            ratios = own["error_over_bound"].astype(float).fillna(_MOST_ERROR)
+            worst = ratios.clip(1e-3, _MOST_ERROR).groupby(positions).max()
             panel.plot(
                 worst.index, worst, marker="o", markersize=3, linewidth=1, label=name, color=colour
             )
@@ -103,7 +109,8 @@ def _svg(figure: Any, panels: list[Any]) -> bytes:
         panel.minorticks_off()
         handles, labels = panel.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries.keys(), loc="outside right upper", frameon=False)
+    if entries:
+        figure.legend(entries.values(), entries.keys(), loc="outside right upper", frameon=False)
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of glyphs that the font lacks.

@@ -55,7 +55,15 @@ class Record:
                 )
             record = cls(**fields)
             record.section()
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            record.other_files()
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            ArithmeticError,
+        ) as error:
             raise RecordError(f"{path} is damaged, or not from normcheck ({error!r})") from None
         return record
 

@@ -98,8 +98,9 @@ def compare(base: Saved, head: Saved, threshold: float) -> tuple[list[dict[str, 
             row |= {"base_seconds": before.median, "head_seconds": after.median}
             if row["verdict"] != "regression":
                 remarks += _on_case(case, comparison, before, after, threshold)
-            if head.details[new[case]].get("status") == "expected failure":
-                row["message"] = "HEAD is wrong, as expected"
+            for side, own in (("BASE", base.details[old[case]]), ("HEAD", head.details[new[case]])):
+                if own.get("status") == "expected failure":
+                    row["message"] = f"{side} is wrong, as expected"
         elif case in old:
             row |= {"verdict": "missing", "message": "HEAD has no time for it"}
         else:
@@ -129,6 +130,9 @@ def _on_case(
 def _on_files(
     base: Saved, head: Saved, comparison: Comparison, verdicts: set[str]
 ) -> Iterator[str]:
+    for side, saved in (("BASE", base), ("HEAD", head)):
+        if any(each.get("emulated") is True for each in saved.details.values()):
+            yield f"Warning: {side} ran in an emulator, so its times say nothing of a GPU"
     if base.hardware != head.hardware:
         yield f"Warning: the hardware differs. BASE: {base.hardware}. HEAD: {head.hardware}"
     if (change := comparison.usual_copy_change) is None:

@@ -56,7 +56,7 @@ class BenchSession:
         self._selected: dict[Workload, list[str]] = {}
         self._timings: dict[Workload, dict[str, Timing]] = {}
         self._rows: list[dict[str, Any]] = []
-        self._notes: list[str] = []
+        self._notes = list(options.notes)
         self._fault = ""  # The first one that was not a candidate's.
         try:
             self._descriptions = {spec: c.start() for spec, c in entrants.items()}
@@ -152,7 +152,8 @@ class BenchSession:
             for workload in self._workloads
             if workload.op not in description.routes
         }
-        notes = [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
+        notes = [note for spec, d in self._descriptions.items() for note in d.warnings(spec)]
+        notes += [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
         notes += [*self._timer.notes, *self._saved_runs.notes()]
         problem = self._fault or problem or self._first_not_run()
         return self._save(problem, self._saved_runs.failures(), notes)

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 
 from normcheck.reference._dtypes import widen
+from normcheck.reports._names import LACKS_MEMORY
 from normcheck.suites import _case_file, _draws
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._explain import explain
 from normcheck.suites._judge import DECLINED, FAILED, NOT_RUN, PASSED, Verdict, judge
+from normcheck.suites._process import Launch
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites._stand_ins import StandIns
 from normcheck.suites._subject import Subject
@@ -95,6 +97,8 @@ class Examiner:
                     self._subject.restart()  # A framework's allocator keeps what it was given.
         else:
             verdict = judge(self._subject, calls, self.settings.level)
+            if verdict.status == NOT_RUN and verdict.lacks_memory:
+                verdict = replace(verdict, symptom=LACKS_MEMORY)
         if verdict.status in (PASSED, FAILED) and not self._expected_to_fail:
             deaths.record(self.recipe, self._check, verdict.died, time.monotonic() - start)
         if self._verdict is None or _rank(verdict) > _rank(self._verdict):
@@ -132,7 +136,11 @@ class Examiner:
                 "smallest_size": sum(call.x.size * call.tiles for call in found.calls),
                 "cause": found.cause,
             }
-        command = ["normcheck", "run", launch.spec, "--level", level, "--replay", str(path)]
+        # In a folder of its own, a replay leaves this report as it is.
+        out = self._case_folder.parent / ("" if self.settings.replay else "replay")
+        command = ["normcheck", "run", launch.spec, "--level", level, "--out", str(out)]
+        command += ["--timeout", f"{launch.timeout:g}"] * (launch.timeout != Launch.timeout)
+        command += ["--replay", str(path)]
         self._facts["replay"] = shlex.join(command + ["--device", "gpu"] * (launch.device == "gpu"))
 
     def _conclude(self) -> None:

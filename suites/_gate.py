@@ -66,6 +66,9 @@ class Gate:
             self._run(budget, say)
         finally:
             self._generations.stop()
+            absent = [c.workload.op for c in self._cases if c.settled.get("verdict") == "absent"]
+            if absent:
+                self.notes.append(f"Neither side has provided {', '.join(dict.fromkeys(absent))}")
             if self._generations.is_saving_memory:
                 self.notes.append(
                     "Memory ran out, so the gate kept one pair of processes at a time"
@@ -82,7 +85,7 @@ class Gate:
     def _run(self, budget: float | None, say: Callable[[str], None]) -> None:
         generation = self._generations.next(0)
         for side, name in zip(generation.sides, ("BASE", "HEAD"), strict=True):
-            self.notes.append(f"{name} ran {side.start().circumstances}")
+            self.notes += [f"{name} ran {side.start().circumstances}", *side.start().warnings(name)]
         workloads = with_stand_ins(self._workloads, generation.sides, self.notes.append)
         self._cases = self._selected(workloads)
         routes = [side.start().routes for side in generation.sides]

@@ -1,5 +1,6 @@
 """The plugin's options, read and checked once."""
 
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from normcheck.suites import _case_file, _user_inputs
 from normcheck.suites._expected_failures import Entry, read_entries
+from normcheck.suites._selection import note_on
 from normcheck.suites._settings import Settings
 
 
@@ -19,6 +21,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--inputs", action="append", default=[], type=Path, help="an .npz file of your own tensors")
     add("--replay", type=Path, help="run only this saved case")
     add("--expect-failures", type=Path, help="a file of glob patterns on case ids")
+    add("--case-filter", default="", help=argparse.SUPPRESS)  # The -k of `normcheck run`.
     add("--seed", type=int, default=0)
     add("--call-timeout", type=float, default=60.0, help="seconds for one call of a candidate")
     add("--out", type=Path, default=Path("normcheck-report"), help="the folder for the report")
@@ -43,11 +46,15 @@ class Options:
         given = config.option
         saved_level = _case_file.load(given.replay).level if given.replay else None
         level = given.level or saved_level or "standard"
-        notes = [
+        notes = note_on(given.case_filter or given.keyword)
+        notes += [
             f"{path}: these keys are not used: {', '.join(ignored)}"
             for path in given.inputs
             if (ignored := _user_inputs.load(path).ignored)
         ]
+        notes += ["Warning: --inputs does not apply to a replay"] * bool(
+            given.inputs and given.replay
+        )
         return cls(
             candidates=list(dict.fromkeys(given.candidate)) or ["fused"],
             settings=Settings(level, given.profile, given.seed, tuple(given.inputs), given.replay),

@@ -61,6 +61,13 @@ class Description:
     has_negative_strides: bool
     device_name: str
     versions: dict[str, str]
+    misspellings: dict[str, str] = field(default_factory=dict)
+
+    def warnings(self, name: str) -> list[str]:
+        return [
+            f"Warning: {name} defines {own}, which normcheck does not use. Is {meant} meant?"
+            for own, meant in self.misspellings.items()
+        ]
 
     @property
     def circumstances(self) -> str:

@@ -59,8 +59,6 @@ class Recorder:
         from normcheck.reports import _conformance, _folder  # pandas is slow to import.
 
         settings = options.settings
-        keyword = self._config.option.keyword
-        selection = [f"Only the cases that match -k {keyword!r} were run"] * bool(keyword)
         run = _conformance.Run.new(
             level=settings.level,
             profile="replay" if settings.replay else settings.profile,
@@ -72,7 +70,7 @@ class Recorder:
                 for spec in options.candidates
             },
             problem=problem,
-            notes=selection + options.notes + notes_on(options.expected_failures, self.rows),
+            notes=options.notes + notes_on(options.expected_failures, self.rows),
             rows=sorted(self.rows + self._not_provided(), key=lambda row: row["case"]),
         )
         self.summary = _folder.publish(run, options.out)

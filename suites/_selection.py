@@ -6,27 +6,40 @@ from collections.abc import Callable
 
 from normcheck.suites._settings import InputError
 
+Matches = Callable[[str], bool]
+"""Tells whether a case has a word, which is in lower case."""
+
 _OPERATORS = ("and", "or", "not", "(", ")")
 _MOST_TOKENS = 500
 
 
 def selector(expression: str) -> Callable[[str], bool]:
-    """Raises InputError. A word selects the ids that contain it; alone, even the word "or"."""
+    """Raises InputError. A word selects the ids that contain it."""
+    holds = parsed(expression)
+    return lambda case: holds(case.__contains__)
+
+
+def note_on(expression: str | None) -> list[str]:
+    return [f"Only the cases that match -k {expression!r} were run"] * bool(expression)
+
+
+def parsed(expression: str) -> Callable[[Matches], bool]:
+    """Raises InputError. Alone, even "or" is a word."""
     tokens = re.findall(r"[()]|[^\s()]+", expression)
     if len(tokens) <= 1:
-        return lambda case: expression.strip().lower() in case
+        return lambda matches: matches(expression.strip().lower())
     if len(tokens) > _MOST_TOKENS:
         raise InputError(f"-k has more than {_MOST_TOKENS} words")
     malformed = InputError(f"-k {expression!r} is not words joined by and, or, not and parentheses")
 
-    def holds(node: ast.expr, case: str) -> bool:
+    def holds(node: ast.expr, matches: Matches) -> bool:
         match node:
             case ast.Name(name):
-                return tokens[int(name[1:])].lower() in case
+                return matches(tokens[int(name[1:])].lower())
             case ast.UnaryOp(ast.Not(), operand):
-                return not holds(operand, case)
+                return not holds(operand, matches)
             case ast.BoolOp(operator, operands):
-                values = [holds(operand, case) for operand in operands]
+                values = [holds(operand, matches) for operand in operands]
                 return all(values) if isinstance(operator, ast.And) else any(values)
         raise malformed
 
@@ -35,5 +48,5 @@ def selector(expression: str) -> Callable[[str], bool]:
         tree = ast.parse(source, mode="eval").body
     except (SyntaxError, MemoryError):  # The parser's word for too deep a nest.
         raise malformed from None
-    holds(tree, "")
-    return lambda case: holds(tree, case)
+    holds(tree, bool)
+    return lambda matches: holds(tree, matches)

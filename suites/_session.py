@@ -53,6 +53,7 @@ class Session:
                 dossier = self._open(spec, gpus[0] if gpus else None, None)
                 dossier.stand_ins = survey(dossier.subject, options.settings, options.notes.append)
                 recorder.descriptions[spec] = dossier.subject.description
+                options.notes.extend(dossier.subject.description.warnings(spec))
                 if getattr(config.option, "numprocesses", None):
                     dossier.subject.close()
         except (CandidateError, KeyboardInterrupt) as error:

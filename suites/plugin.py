@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from normcheck.suites._case_filter import CaseFilter
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._options import Options, add_options
 from normcheck.suites._settings import InputError
@@ -27,6 +28,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.option.help or not named & {".", "conformance", "api", "benchmarks"}:
         return
     try:
+        if config.option.case_filter:
+            config.pluginmanager.register(CaseFilter(config.option.case_filter))
         if "benchmarks" in named:
             from normcheck.suites._bench_session import BenchSession
 

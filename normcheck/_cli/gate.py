@@ -18,7 +18,7 @@ from normcheck.suites._gate import Gate
 from normcheck.suites._gate_sides import launch_for, loading_alike, strays
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Launch
-from normcheck.suites._selection import selector
+from normcheck.suites._selection import note_on, selector
 from normcheck.suites._settings import InputError
 from normcheck.suites._workloads import GPU_SHAPES, Workload, workloads
 
@@ -64,6 +64,8 @@ def _compare_saved(arguments: argparse.Namespace) -> dict[str, Any]:
     rows, notes = _saved_benchmarks.compare(base, head, arguments.threshold)
     if arguments.select or arguments.shape or arguments.dtype:
         notes.append("Warning: -k, --shape and --dtype do not apply to saved files")
+    if arguments.expect_failures or arguments.device != "cpu":
+        notes.append("Warning: --expect-failures and --device do not apply to saved files")
     return {"rows": rows, "notes": notes, "hardware": head.hardware}
 
 
@@ -119,7 +121,12 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
         {"candidate": side.process.launch.spec, "case": workload.id, "status": "expected failure"}
         for side, workload in gate.expected_failures
     ]
-    notes = warnings + _expected_failures.notes_on(entries, seen) + gate.notes
+    notes = (
+        note_on(arguments.select)
+        + warnings
+        + _expected_failures.notes_on(entries, seen)
+        + gate.notes
+    )
     return {"rows": rows, "sources": gate.sources, "problem": problem, "notes": notes}
 
 

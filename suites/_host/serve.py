@@ -15,6 +15,7 @@ from typing import Any
 
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import Candidate, CandidateError
+from normcheck.suites._host.misspellings import misspellings
 from normcheck.suites._host.runner import Runner
 from normcheck.suites._host.scope import scopes
 from normcheck.suites._host.wire import Wire
@@ -96,6 +97,7 @@ def _description(candidate: Candidate) -> dict[str, Any]:
         "has_views": framework.has_views,
         "has_negative_strides": framework.has_negative_strides,
         "device_name": candidate.device_name,
+        "misspellings": misspellings(vars(candidate.module)),
         "versions": {name: _version(name) for name in _PACKAGES if sys.modules.get(name)},
     }
 

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 
 from normcheck.reports import _folder
 from normcheck.reports._conformance import Run
+from normcheck.reports._gate import GateResult
 
 NAME = "=cmd|<script>$x$ [a](b) *c*"
 MESSAGE = "@SUM(1)\n```\n<img src=x>\x1b[2J\x00"
@@ -133,3 +134,36 @@ def test_a_cause_that_another_case_showed_is_not_given_as_the_examples(tmp_path)
     fields = {"level": "strict", "profile": "quick", "device": "cpu", "seed": 0, "hardware": ""}
     run = Run.new(**fields, problem="", notes=[], rows=rows, candidates={"k": {}})
     assert "likely cause: in with-nan, NaN is skipped" in _folder.publish(run, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [("bench", "candidates", []), ("bench", "median_seconds", 0), ("run", "seconds", None)],
+)
+def test_a_damaged_record_is_refused_and_left_out_of_another_report(cli, name, field, value):
+    data = json.loads((STORED / f"{name}.json").read_text())
+    for each in [data] if field in data else data["rows"]:
+        each[field] = value
+    Path(f"{name}.json").write_text(json.dumps(data))
+    assert "damaged" in cli("report", ".").text
+    _folder.publish(GateResult.read(STORED / "gate.json"), Path())
+    assert f"Left out of the report: {name}.json is damaged" in Path("summary.md").read_text()
+
+
+def test_the_plot_shows_a_failure_in_16_bits_and_one_without_a_value():
+    rows = [
+        {"dtype": dtype, "status": "passed", "error_over_bound": 0.5}
+        for dtype in ("float32", "float64", "bfloat16", "float16")
+    ]
+    rows[-1] = {"dtype": "float16", "status": "failed"}
+    rows = [
+        row | {"candidate": "k", "op": "rms_norm", "check": "values", "width": 8} for row in rows
+    ]
+    rows = [row | {"case": row["dtype"], "symptom": "crash", "message": ""} for row in rows]
+    fields = {"level": "strict", "profile": "quick", "device": "cpu", "seed": 0, "hardware": ""}
+    run = Run.new(**fields, problem="", notes=[], rows=rows, candidates={"k": {}})
+    (figure,) = run.section().figures
+    image = figure.draw().decode()
+    assert "<!-- float16 -->" in image
+    assert "bfloat16" not in image
+    assert "10^{6}" in image

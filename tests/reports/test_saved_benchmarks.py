@@ -227,3 +227,14 @@ def test_bench_saves_what_the_gate_needs_to_judge_the_noise(cli):
     assert found.drift == pytest.approx(drift_of(benchmark["stats"]["data"]))
     assert found.copy_speed == benchmark["extra_info"]["copy_gb_per_s"]
     assert found.copy_drift not in (None, found.drift)
+
+
+def test_saved_times_keep_their_labels(cli):
+    data = json.loads(Path(saved("base.json", a=1.0)).read_text())
+    data["benchmarks"][0]["extra_info"] = {"emulated": True, "status": "expected failure"}
+    Path("base.json").write_text(json.dumps(data))
+    text = cli("gate", "base.json", saved("head.json", a=1.0), "--device=gpu").text
+    assert "Warning: BASE ran in an emulator" in text
+    assert "with an expected failure" in text
+    assert "--device do not apply" in text
+    assert "gpu;" not in Path("normcheck-report/summary.md").read_text()

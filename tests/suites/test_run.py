@@ -100,9 +100,13 @@ def test_a_saved_case_fails_again_and_passes_with_a_sound_kernel(cli, kernel, se
     assert cli.run(f"faulty:{kernel}", "-k", select).code == 1
     command = next(filter(None, Result.table()["replay"])).split()
     assert command[:3] == ["normcheck", "run", f"faulty:{kernel}"]
+    report = Path("normcheck-report/run.json").read_text()
     assert cli(*command[1:]).code == 1
-    assert len(Result.table().query("status != 'not provided'")) == 1
-    assert cli("run", "sound:two-pass", *command[3:]).code == 0
+    assert len(Result.table("replay/results.csv").query("status != 'not provided'")) == 1
+    fixed = cli("run", "sound:two-pass", *command[3:])
+    assert fixed.code == 0
+    assert "conforms, at level standard, on one saved case" in fixed.text
+    assert Path("normcheck-report/run.json").read_text() == report
 
 
 @pytest.mark.parametrize(
@@ -126,6 +130,7 @@ def test_a_death_fails_its_own_case_and_no_other(cli, death, words):
     assert result.cases("failed") == ["layer_norm/shapes/float32/2x1x3x8/noise"]
     assert len(result.cases("passed")) == 4
     assert words in result.text
+    assert "--timeout 0.5 --replay" in result.text
 
 
 def test_a_first_call_gets_extra_time(cli):
@@ -178,7 +183,7 @@ def test_an_unusable_candidate_exits_2_with_the_reason(cli, source, words):
     [
         (["missing.py"], "no such file"),
         (["kernel.py", "-k", "nothing-like-it"], "Nothing ran"),
-        (["kernel.py", "-k", "a and"], "Wrong expression"),
+        (["kernel.py", "-k", "a and"], "is not words joined by"),
         (["kernel.py", "--out", "kernel.py"], "it is a file"),
         (["kernel.py", "--timeout", "0"], "not a positive number"),
         (["kernel.py", "--device", "gpu"], "no GPU was found"),
