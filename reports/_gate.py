@@ -51,7 +51,7 @@ class GateResult(Record):
             "incomplete" if self.problem else "nothing compared",
             "undecided",
         )[self.exit_code]
-        timed, new = table[table["ratio"].notna()], table[table["verdict"] == "new"]
+        timed = table[table["ratio"].notna()]
         files = [
             {"side": side, "file": path, "digest": digest}
             for side, loaded in zip(("BASE", "HEAD"), self.sources, strict=False)
@@ -77,10 +77,7 @@ class GateResult(Record):
                 for _, row in timed.iterrows()
                 if str(row["message"]).startswith(MAY_STALL)
             ]
-            + [
-                f"{counted(len(cases), 'new case')}, such as {cases.iloc[0]}: {why}"
-                for why, cases in new.groupby(new["message"].map(_reason))["case"]
-            ]
+            + self._on_new_cases()
             + self._on_sources()
             + self.notes,
             findings=[
@@ -109,6 +106,17 @@ class GateResult(Record):
 
         return pd.DataFrame([line(row) for _, row in self.table.iterrows()])
 
+    def _on_new_cases(self) -> list[str]:
+        """They pass unmeasured, also if BASE fails only for a file that its revision lacks."""
+        new, notes = self.table[self.table["verdict"] == "new"], []
+        for status, rows in new.groupby(new["message"].map(lambda text: str(text).split(".")[0])):
+            case, why = rows["case"].iloc[0], str(rows["message"].iloc[0]).partition("\n")[0]
+            warning = "Warning: " * (status == "BASE: failed")
+            notes.append(
+                f"{warning}{counted(len(rows), 'new case')}, such as {case}. {why}".strip()
+            )
+        return notes
+
     def _on_sources(self) -> list[str]:
         if len(self.sources) != 2 or not all(self.sources):
             return []
@@ -132,11 +140,6 @@ class GateResult(Record):
                 f"Both sides loaded the same {counted(len(shared), 'file')}: {_listed(shared)}"
             )
         return notes
-
-
-def _reason(message: object) -> str:
-    """Why a case is new, without the details that differ from case to case."""
-    return str(message).partition(".")[0]
 
 
 def _is_by_mean(row: "pd.Series[Any]") -> bool:

@@ -37,6 +37,8 @@ class Contestant:
         """Whether the current workload gives a result at all, right or wrong."""
         self.core: int | None = None
         """Where its calling thread starts each request. By default, wherever it last ran."""
+        self.refilled: list[str] = []
+        """The inputs that a rival overwrites. Writing them again changes what is in the caches."""
         self.seconds_in_rounds = 0.0
         """Those of its latest process."""
         self.was_large = False
@@ -71,8 +73,8 @@ class Contestant:
             if self.verdict.status != FAILED:
                 self.was_large = each.is_large
             self.can_run = True
-            together = each.step == "together"
-            self._check(each.call(), "prepare", call=each.call().to_dict(), together=together)
+            how = {"together": each.step == "together", "refilled": self.refilled}
+            self._check(each.call(), "prepare", "", call=each.call().to_dict(), **how)
             if each is not workload and self.verdict.status != FAILED:
                 self.verdict = Verdict(PASSED)
 
@@ -81,6 +83,11 @@ class Contestant:
         self._check(workload.call(), "check", "after timing: ")
         other = workload.call(1)
         self._check(other, "check", "after timing, on other values: ", call=other.to_dict())
+        if self.verdict.status == PASSED and (lead := self._request("lead_of_repeats")):
+            message = (
+                f"a call on unchanged inputs is {lead:.0f} times faster, so its work is cached"
+            )
+            self.verdict = failure("result cached", message)
         remarked = Verdict(PASSED)
         for call in workload.marked_calls():
             if self.verdict.status != PASSED:

@@ -50,11 +50,14 @@ class Gate:
         threshold: float,
         is_expected: Callable[[Contestant, Workload], bool],
         is_selected: Callable[[str], bool] = lambda case: True,
+        always_together: bool = False,
     ) -> None:
         self._generations, self._is_on_cpu = Generations(base, head), base.device == "cpu"
         self._threshold, self._is_expected = threshold, is_expected
         self._workloads, self._is_selected = workloads, is_selected
-        self._cases = self._selected(workloads)
+        self._always_together = always_together
+        self._refilled: list[str] = []
+        self._cases = self._selected([w for w in workloads if w.step != "together"])
         self.sources: list[dict[str, str]] = [{}, {}]
         self._has_swept = False
         self.notes: list[str] = []
@@ -84,11 +87,20 @@ class Gate:
 
     def _run(self, budget: float | None, say: Callable[[str], None]) -> None:
         generation = self._generations.next(0)
-        for side, name in zip(generation.sides, ("BASE", "HEAD"), strict=True):
-            self.notes += [f"{name} ran {side.start().circumstances}", *side.start().warnings(name)]
-        workloads = with_stand_ins(self._workloads, generation.sides, self.notes.append)
-        self._cases = self._selected(workloads)
-        routes = [side.start().routes for side in generation.sides]
+        sides = [side.start() for side in generation.sides]
+        for side, name in zip(sides, ("BASE", "HEAD"), strict=True):
+            self.notes += [f"{name} ran {side.circumstances}", *side.warnings(name)]
+        self._refilled = [name for side in sides for name in side.overwrites]
+        # Where it is only forward plus backward, one more case would just widen every interval.
+        needed = [
+            w
+            for w in self._workloads
+            if w.step != "together"
+            or self._always_together
+            or any(side.has_training_forward(w.op) for side in sides)
+        ]
+        self._cases = self._selected(with_stand_ins(needed, generation.sides, self.notes.append))
+        routes = [side.routes for side in sides]
         selected = [case.workload for case in self._cases]
         require_memory_for(w for w in selected if any(map(w.is_offered, routes)))
         shapes = {(workload.shape, workload.dtype) for workload in selected}
@@ -201,7 +213,7 @@ class Gate:
         # A thread stays on its core for long, and of shared cores one can be a fifth slower.
         core = random.randrange(_machine.cores())
         for side in random.sample(sides, len(sides)):
-            side.core = core
+            side.core, side.refilled = core, self._refilled
             side.prepare(case.workload)
             if case.has_room:
                 side.make_room(room_for(case.workload.input_bytes))

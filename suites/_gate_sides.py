@@ -1,6 +1,8 @@
 """One side of the gate: a candidate as it is now, or as it was at a revision of this repository."""
 
+import filecmp
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable
@@ -58,17 +60,32 @@ def loading_alike(*sides: Launch) -> list[Launch]:
     return [replace(side, options={**side.options, "own_normcheck": anew}) for side in sides]
 
 
-def strays(side: str, loaded: Iterable[str]) -> list[str]:
+def strays(side: str, launch: Launch, loaded: Iterable[str]) -> list[str]:
     """The files that a revision's side took from the working tree, as an editable install can."""
     if not side.startswith("git:"):
         return []
     top = _revision.repository()
-    # Our own build cache holds one library for each revision, and may lie inside the repository.
-    cache = cache_folder()
+    # These may lie inside the repository: our build cache, which holds one library for each
+    # revision, and the environment of that side's Python.
+    prefix = Path(launch.python).parent.parent.resolve()
+    is_environment = (prefix / "conda-meta").is_dir() and not top.is_relative_to(prefix)
+    others = [cache_folder(), *[prefix] * is_environment]
     return [
         path
         for path in loaded
         if Path(path).is_relative_to(top)
         and "/site-packages/" not in path
-        and not Path(path).is_relative_to(cache)
+        and not any(map(Path(path).is_relative_to, others))
+    ]
+
+
+def stale_copies(loaded: Iterable[str]) -> list[tuple[str, Path]]:
+    """The installed files among these that differ in the working tree, each with that version."""
+    top = _revision.repository()
+    return [
+        (path, own)
+        for path in loaded
+        if (inside := re.search("/(?:site|dist)-packages/(.*)", path))
+        for own in (top / inside[1], top / "src" / inside[1])
+        if own.is_file() and Path(path).is_file() and not filecmp.cmp(path, own, shallow=False)
     ]

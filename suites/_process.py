@@ -15,7 +15,7 @@ from typing import Any
 
 import normcheck
 from normcheck.suites import _cores, _machine
-from normcheck.suites._host.candidate import CandidateError, built_in_names
+from normcheck.suites._host.candidate import AUTODIFF, CandidateError, built_in_names
 from normcheck.suites._host.wire import Wire
 
 # The child loads this very copy of normcheck, without putting its folder on the module path.
@@ -78,6 +78,14 @@ class Description:
             else f"on {self.device_name}, " * bool(self.device_name)
         )
         return f"{place}with {versions}"
+
+    def has_training_forward(self, gradient: str) -> bool:
+        """Whether that gradient's forward pass can be other code than the forward op.
+
+        Under a GradientTape the same function runs; PyTorch and JAX let a kernel tell.
+        """
+        route = self.routes.get(gradient, [gradient])[-1]
+        return route != gradient and (route != AUTODIFF or self.framework != "tensorflow")
 
     def can_express(self, layout: str) -> bool:
         return not layout or (self.has_negative_strides if layout == "reversed" else self.has_views)

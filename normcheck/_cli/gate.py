@@ -15,7 +15,7 @@ from normcheck.reports._record import RecordError
 from normcheck.suites import _expected_failures, _machine
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._gate import Gate
-from normcheck.suites._gate_sides import launch_for, loading_alike, strays
+from normcheck.suites._gate_sides import launch_for, loading_alike, stale_copies, strays
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Launch
 from normcheck.suites._selection import note_on, selector
@@ -71,12 +71,8 @@ def _compare_saved(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     is_selected = selector(arguments.select or "")
-    # "together" is forward plus backward, and one more case would widen every interval.
-    cases = [
-        workload
-        for workload in workloads(arguments.shape, arguments.dtype, _SHAPES[arguments.device])
-        if workload.step != "together"
-    ]
+    together = "together" in (arguments.select or "").lower()
+    cases = list(workloads(arguments.shape, arguments.dtype, _SHAPES[arguments.device]))
     entries = _expected_failures.read_entries(arguments.expect_failures)
     gpu = next(iter(_machine.gpus_for(arguments.device)), None)
     common = Launch("", arguments.device, arguments.timeout, gpu)
@@ -95,7 +91,8 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
                 arguments.head, arguments.head_python, common, scratch / "head", warnings.append
             ),
         )
-        gate, problem = Gate(base, head, cases, arguments.threshold, is_expected, is_selected), ""
+        gate = Gate(base, head, cases, arguments.threshold, is_expected, is_selected, together)
+        problem = ""
         try:
             gate.run(arguments.budget, _say)
         except KeyboardInterrupt:
@@ -106,15 +103,20 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
             if not gate.has_results:
                 raise CandidateError("\n".join([str(error), *warnings])) from None
             problem = str(error)
-    for side, loaded in zip((arguments.base, arguments.head), gate.sources, strict=True):
-        if found := [
-            path for path in strays(side, loaded) if not Path(path).is_relative_to(scratch)
-        ]:
+    sides = (arguments.base, arguments.head)
+    for side, launch, loaded in zip(sides, (base, head), gate.sources, strict=True):
+        found = strays(side, launch, loaded)
+        if found := [path for path in found if not Path(path).is_relative_to(scratch)]:
             why = (
                 f"{side} loaded {found[0]} from the working tree, not from its revision. "
                 "Give it a Python with that revision installed, by --base-python or --head-python"
             )
             raise InputError("\n".join([why, *warnings]))
+    if arguments.base.startswith("git:") and not arguments.head.startswith("git:"):
+        warnings += [
+            f"Warning: HEAD loaded {installed}, which differs from {own}. Install the package again"
+            for installed, own in stale_copies(gate.sources[1])[:1]
+        ]
     rows = gate.rows()
     seen = [{"candidate": head.spec, "case": row["case"], "status": ""} for row in rows]
     seen += [

@@ -111,7 +111,7 @@ class Candidate:
         if route == op.name:
             if between:
                 between()
-            return named(getattr(self.module, route)(*(values[a] for a in op.arguments)), op)
+            return named(self.direct(op, values), op)
         y, pullback = self.vjp(op, route, values)
         if not op.forward:
             return {"y": y}
@@ -119,10 +119,13 @@ class Candidate:
             between()
         return {"y": y, **named(pullback(values["dy"]), op)}
 
+    def direct(self, op: Op, values: Mapping[str, Any]) -> Any:
+        return getattr(self.module, op.name)(*(values[a] for a in op.arguments))
+
     def vjp(
         self, op: Op, route: str, values: Mapping[str, Any], compiled: Any = None
     ) -> tuple[Any, Pullback]:
-        """Autodiff goes through `compiled`, if given, in place of the module's forward function."""
+        """Autodiff goes through `compiled`, if given: the forward function of the arrays alone."""
         forward = OPS[op.forward or op.name]
         if route != AUTODIFF:
             result = getattr(self.module, route)(*(values[a] for a in forward.arguments))
@@ -133,12 +136,9 @@ class Candidate:
         present = [a for a in forward.arguments if a in ARRAYS and values[a] is not None]
 
         def function(*tensors: Any) -> Any:
-            # An in-place operation on a leaf of the graph is an error in PyTorch.
-            pairs = zip(present, tensors, strict=True)
-            given = {**values, **{a: t * 1 if a in self.overwrites else t for a, t in pairs}}
-            return (compiled or getattr(self.module, forward.name))(
-                *(given[a] for a in forward.arguments)
-            )
+            pairs, writable = zip(present, tensors, strict=True), self.framework.writable
+            arrays = {a: writable(t) if a in self.overwrites else t for a, t in pairs}
+            return compiled(arrays) if compiled else self.direct(forward, {**values, **arrays})
 
         y, pullback = self.framework.vjp(function, [values[a] for a in present])
 
@@ -227,7 +227,13 @@ def _import_built_in(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     # Its neighbours are importable, as for a script. A file named torch.py must not hide torch.
     name = path.stem
-    if name.isidentifier() and name not in sys.modules and not importlib.util.find_spec(name):
+    is_free = name.isidentifier() and name not in sys.modules
+    other = importlib.util.find_spec(name) if is_free else None
+    if is_free and not other:
+        sys.path.insert(0, str(path.parent))
+    elif other and not other.origin:  # A mere folder of that name, often the file's own.
+        importlib.import_module(name)
+        name = "normcheck_candidate"
         sys.path.insert(0, str(path.parent))
     else:
         name = "normcheck_candidate"

@@ -1,5 +1,6 @@
 """Each array library behind one interface. None is imported until a candidate asks for it."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -59,12 +60,26 @@ class Framework:
     def refill(self, flat: Any, values: Array) -> None:
         flat[...] = self.upload(values)
 
+    def writable(self, tensor: Any) -> Any:
+        """For an input inside `vjp` that the function may overwrite. No value is copied."""
+        return tensor
+
     def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
         """The pullback gives one gradient for each input."""
         raise NotDifferentiableError(f"{self.module} has no autodiff")
 
     def wait(self, result: Any) -> None:
         """Returns when all work on the device is done."""
+
+    def finish(self, values: Iterable[Any]) -> None:
+        """Like `wait`, for results that need not be this framework's arrays."""
+        values = list(values)
+        for value in filter(may_be_unfinished, values):
+            if hasattr(value, "block_until_ready"):
+                value.block_until_ready()
+            elif self.device == "cpu":  # From a GPU, this would be a copy.
+                to_numpy(value)
+        self.wait(values)
 
 
 class Torch(Framework):
@@ -92,6 +107,21 @@ class Torch(Framework):
 
     def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
         return flat.as_strided(shape, strides, offset)
+
+    def writable(self, tensor: Any) -> Any:
+        # An in-place operation on a leaf of the graph is an error.
+        return self._attach(tensor.detach(), tensor)
+
+    @functools.cached_property
+    def _attach(self) -> Any:
+        def forward(context: Any, memory: Any, leaf: Any) -> Any:
+            context.mark_dirty(memory)
+            return memory
+
+        methods: Any = {"forward": forward, "backward": lambda context, dy: (None, dy)}
+        methods = {name: staticmethod(method) for name, method in methods.items()}
+        function: Any = type("Attach", (self.library.autograd.Function,), methods)
+        return function.apply
 
     def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
         torch = self.library
@@ -237,7 +267,7 @@ FRAMEWORKS = {kind.module: kind for kind in (Framework, TensorFlow, Torch, Jax, 
 
 def to_numpy(value: Any) -> Array:
     """The values of any framework's array, without a copy where it can be avoided."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    packages = _packages(value)
     if "torch" in packages:
         torch = importlib.import_module("torch")
         value = value.detach().cpu().resolve_neg()
@@ -251,3 +281,13 @@ def to_numpy(value: Any) -> Array:
         if value.shape.rank == 0:  # numpy() copies, but np.asarray refuses a bfloat16 scalar.
             value = value.numpy()
     return np.asarray(value)
+
+
+def may_be_unfinished(value: Any) -> bool:
+    """Whether a result is of a kind that can be computed after the call, as JAX's are."""
+    eager = {"numpy", "torch", "cupy", "tensorflow", "keras"}
+    return not (value is None or isinstance(value, int | float) or _packages(value) & eager)
+
+
+def _packages(value: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}

@@ -1,6 +1,7 @@
 """Finds the files that a candidate's own code came from, as opposed to its frameworks'."""
 
 import contextlib
+import ctypes
 import hashlib
 import re
 import sys
@@ -42,25 +43,40 @@ class Sources:
             if name.partition(".")[0] in self._packages and name not in self._before
         ]
         paths = [vars(module).get("__file__") for module in modules if hasattr(module, "__dict__")]
-        installed = ("/usr/lib", "/lib", sysconfig.get_path("stdlib"))
-        paths += [
-            path
-            for path in sorted(_mapped_libraries() - self._libraries_before)
-            if not path.startswith(installed) and not re.search("/(site|dist)-packages/", path)
-        ]
+        paths += filter(_is_own, sorted(_mapped_libraries() - self._libraries_before))
         found = {}
         for path in filter(None, paths):
             with contextlib.suppress(OSError):
-                found[str(Path(path).resolve())] = hashlib.sha256(
-                    Path(path).read_bytes()
-                ).hexdigest()[:12]
-        return found
+                found[str(Path(path).resolve())] = _digest(Path(path).read_bytes())
+        return found | _deleted_libraries()
 
 
 def _mapped_libraries() -> set[str]:
     """Covers kernels that are loaded by ctypes, or as a TensorFlow op library."""
+    return set(re.findall(r" (/.*\.so[.\d]*)$", _maps(), re.MULTILINE))
+
+
+def _deleted_libraries() -> dict[str, str]:
+    """Those built in a temporary folder, each with a digest of the code that is still mapped."""
+    pattern = r"^(\w+)-(\w+) r-xp .*? (/.*\.so[.\d]*) \(deleted\)$"
+    digests = [
+        _digest(ctypes.string_at(int(start, 16), int(end, 16) - int(start, 16)))
+        for start, end, path in re.findall(pattern, _maps(), re.MULTILINE)
+        if _is_own(path)
+    ]
+    return {f"a deleted library ({digest})": digest for digest in digests}
+
+
+def _is_own(library: str) -> bool:
+    installed = ("/usr/lib", "/lib", sysconfig.get_path("stdlib"))
+    return not library.startswith(installed) and not re.search("/(site|dist)-packages/", library)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def _maps() -> str:
     with contextlib.suppress(OSError):
-        return set(
-            re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
-        )
-    return set()
+        return Path("/proc/self/maps").read_text(errors="surrogateescape")
+    return ""

@@ -60,20 +60,28 @@ def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
     forward = OPS[op.forward]
     if together:
         first = candidate.routes[forward.name][0]
-        return Step(
-            route, compiled(lambda a: candidate.invoke(forward, first, constants | a) | invoke(a))
-        )
+        spoilt = [name for name in candidate.overwrites if name in forward.arguments]
 
-    # The backward pass alone, of a forward pass that runs untimed before each one.
-    function = (
-        compiled(getattr(module, forward.name))
-        if hasattr(module, "COMPILE") and hasattr(module, forward.name)
-        else None
-    )
+        def both(arrays: Arrays) -> dict[str, Any]:
+            own = {name: arrays[name] for name in call.arrays}
+            spare = {name: arrays[f"spare {name}"] for name in spoilt if name in own}
+            return candidate.invoke(forward, first, constants | own | spare) | invoke(own)
+
+        def with_spares(arrays: Arrays) -> Arrays:
+            """The gradient function needs what the forward pass overwrites."""
+            spares = {f"spare {name}": arrays[name] * 1 for name in spoilt if name in arrays}
+            candidate.framework.wait(spares)
+            return arrays | spares
+
+        return Step(route, compiled(both), with_spares)
+
+    # The backward pass alone, of a forward pass that runs untimed before each one. As an argument,
+    # epsilon would be traced, and a kernel that needs its value would seem to have no gradient.
+    function = compiled(lambda arrays: candidate.direct(forward, constants | arrays))
 
     def setup(arrays: Arrays) -> Any:
         y, pullback = candidate.vjp(op, route, constants | arrays, function)
-        candidate.framework.wait(y)
+        candidate.framework.finish([y])
         return pullback, arrays["dy"]
 
     return Step(route, lambda ready: named(ready[0](ready[1]), op), setup)

@@ -15,10 +15,11 @@ import numpy as np
 from normcheck.reference._dtypes import Array
 from normcheck.suites import _cores
 from normcheck.suites._call import Call
+from normcheck.suites._host import caching
 from normcheck.suites._host.candidate import Candidate, case_of
 from normcheck.suites._host.clocks import CpuClock, GpuClock
 from normcheck.suites._host.device_tiles import PlacedOnDevice, place
-from normcheck.suites._host.frameworks import NotDifferentiableError
+from normcheck.suites._host.frameworks import NotDifferentiableError, may_be_unfinished
 from normcheck.suites._host.heap import Heap
 from normcheck.suites._host.layouts import Placed
 from normcheck.suites._host.runner import snapshot
@@ -77,6 +78,7 @@ class _Bench:
         self._placed: dict[str, Placed] = {}
         self._once: Callable[[], float] = lambda: 0.0
         self._faults: list[float] = []
+        self._medians: list[float] = []
         self._heap.trim()
 
     def make_room(self, size: int) -> None:
@@ -85,9 +87,13 @@ class _Bench:
     def variants(self, **question: Any) -> list[dict[str, Any] | None]:
         return nearest_variants(self._candidate, **question)
 
-    def prepare(self, call: dict[str, Any], together: bool) -> dict[str, Any]:
-        """Places the inputs and makes the first call, which compiles; replies as `check` does."""
+    def prepare(self, call: dict[str, Any], together: bool, refilled: list[str]) -> dict[str, Any]:
+        """Places the inputs and makes the first call, which compiles; replies as `check` does.
+
+        The inputs in `refilled` are written again before each call, like those that it overwrites.
+        """
         self.release()
+        self._refilled = list(dict.fromkeys([*self._candidate.overwrites, *refilled]))
         self._call = given = Call(**call)
         case = case_of(given, self._candidate.device)
         if not all(map(self._candidate.accepts, parts(self._candidate, case, together))):
@@ -108,11 +114,14 @@ class _Bench:
             self._call = Call(**call)
         self._place(list(self._call.arrays) if call else [])
         try:
-            outputs = self._step.run(self._ready())
+            ready, start = self._ready(), time.perf_counter()
+            outputs = self._step.run(ready)
         except NotDifferentiableError as error:
             return {"not_differentiable": str(error)}
         # As in a timed call: what is not finished after this wait was not timed either.
-        self._candidate.framework.wait(outputs)
+        self._wait = self._wait_for(outputs)
+        self._wait(outputs)
+        self._checked_seconds = time.perf_counter() - start
         # The calls before a marked one were watched, and a GPU would have to send its input back.
         placed = () if self._call.marks else self._placed
         watched = [name for name in placed if name not in self._candidate.overwrites]
@@ -123,6 +132,19 @@ class _Bench:
             "overrun": [],
             "stale": [],
         }
+
+    def lead_of_repeats(self) -> float | None:
+        """Comes after a check with new values. None unless the kernel caches its result."""
+        call, usual = self._call, self._medians and statistics.median(self._medians)
+        if not (usual and caching.is_far_slower(self._checked_seconds, usual)):
+            return None
+        return caching.lead_of_repeats(
+            self._once,
+            renew=lambda: self._place(["x"]),
+            disturb=lambda: self._candidate.framework.wait(
+                place(self._candidate.framework, call.x, call.tiles).value
+            ),
+        )
 
     def round(self, seconds: float) -> list[float]:
         """The time of a call that warms the caches, then of each in about so many seconds."""
@@ -136,6 +158,7 @@ class _Bench:
         finally:
             gc.enable()
         self._faults.append((_page_faults() - faults) / (len(times) - 1))
+        self._medians.append(statistics.median(times[1:]))
         return times
 
     def faults_per_call(self) -> float:
@@ -151,12 +174,19 @@ class _Bench:
             block = x.common_block(value)
         return snapshot(name, value, self._call) if block is None else np.stack([block, block])
 
+    def _wait_for(self, outputs: dict[str, Any]) -> Callable[[Any], object]:
+        """A kernel need not return the arrays of its FRAMEWORK."""
+        framework = self._candidate.framework
+        if framework.module == "jax" or not any(map(may_be_unfinished, outputs.values())):
+            return framework.wait
+        return lambda found: framework.finish(found.values())
+
     def _time_step(self) -> float:
-        ready, run, wait = self._ready(), self._step.run, self._candidate.framework.wait
+        ready, run, wait = self._ready(), self._step.run, self._wait
         return self._clock.time(lambda: wait(run(ready)))
 
     def _ready(self) -> Any:
-        self._place([name for name in self._candidate.overwrites if name in self._placed])
+        self._place([name for name in self._refilled if name in self._placed])
         return self._step.setup({name: placed.value for name, placed in self._placed.items()})
 
     def _place(self, names: list[str]) -> None:

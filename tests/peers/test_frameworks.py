@@ -8,7 +8,7 @@ import pytest
 
 import normcheck
 from normcheck import reference
-from tests.support import ROOT, noise
+from tests.support import QUICK_BENCH, ROOT, noise
 
 SOME = (
     "-k",
@@ -80,3 +80,24 @@ def test_the_assertions_take_bfloat16_arrays_of_any_framework(framework):
     normcheck.assert_layer_norm_close(convert(y), convert(x))
     with pytest.raises(AssertionError, match="wanted"):
         normcheck.assert_layer_norm_close(convert(-y), convert(x))
+
+
+def test_a_compiled_kernel_that_needs_the_value_of_epsilon_has_its_backward_pass_timed(cli):
+    cli("init", "mine.py", "--framework=jax")
+    source = Path("mine.py").read_text().replace("@jax.jit\n", "")
+    Path("mine.py").write_text(
+        source.replace("+ epsilon", "+ float(epsilon)") + "\nCOMPILE = jax.jit"
+    )
+    result = cli("bench", "mine.py", *QUICK_BENCH, "-k", "rms_norm_grad/backward")
+    assert list(result.table("bench.csv")["status"]) == ["timed"]
+
+
+def test_under_autograd_a_kernel_that_works_in_place_gets_its_input_and_no_copy(cli):
+    Path("mine.py").write_text(
+        "import torch.nn.functional as F\nFRAMEWORK, OVERWRITES = 'torch', 'x'\n"
+        "def layer_norm(x, *rest):\n"
+        "    assert x.storage_offset() > 0\n"  # It lies between its guards.
+        "    return x.copy_(F.layer_norm(x.clone(), x.shape[-1:], *rest))"
+    )
+    result = cli.run("mine.py", "-k", "layer_norm_grad/layouts/float32 or interleaved/float32")
+    assert (result.code, bool(result.cases("passed"))) == (0, True), result.text

@@ -139,3 +139,61 @@ def test_a_row_too_wide_to_be_judged_is_timed_with_a_warning(cli, command, flags
     assert result.code == 0
     warning = "Warning: layer_norm/forward/float32/1x1800000 is timed, but y is not judged in full"
     assert (result.text.count(warning), result.text.count("is timed, but")) == (1, 1)
+
+
+@pytest.mark.parametrize("kind", ["block_until_ready = __array__", ""], ids=["async", "lazy"])
+def test_a_result_that_is_finished_later_is_waited_for(cli, kind):
+    source = f"""
+        import functools, time
+        class layer_norm:
+            def __init__(self, *arguments):
+                self.get = functools.cache(lambda: time.sleep(0.01) or right(*arguments))
+            def __array__(self, *rest, **named):
+                return self.get()
+            {kind}
+    """
+    result = cli("bench", candidate(source), *QUICK_BENCH)
+    assert result.table("bench.csv")["median_seconds"].item() > 0.01
+
+
+def test_the_gradient_of_a_kernel_that_works_in_place_gets_the_original_x(cli):
+    source = """
+        from normcheck import reference
+        OVERWRITES = ("x",)
+        def layer_norm(x, *rest):
+            x[...] = right(x, *rest)
+            return x
+        def layer_norm_grad(dy, x, *rest):
+            return [g.astype(x.dtype) for g in reference.layer_norm_grad(dy, x, *rest)]
+    """
+    result = cli("bench", candidate(source), *QUICK_BENCH)
+    assert list(result.table("bench.csv")["status"]) == ["timed"] * 3
+
+
+@pytest.mark.parametrize(
+    ("is_slow", "status"),
+    [("key != kept", "wrong"), ("time.monotonic() > last + 0.03", "timed")],
+    ids=["cached", "slow to wake"],
+)
+def test_a_result_that_is_kept_until_its_input_changes_gets_no_time(cli, is_slow, status):
+    # The count of writes stands for the version counter of PyTorch.
+    source = f"""
+        import time
+        from normcheck.suites._host.layouts import Placed
+        writes, kept, last = [], None, 0
+        def refill(self, *arguments, real=Placed.refill):
+            writes.append(time.sleep(0.04))
+            real(self, *arguments)
+        def place(self, real=Placed._place):
+            time.sleep(0.04)
+            real(self)
+        Placed.refill, Placed._place = refill, place
+        def layer_norm(x, *rest):
+            global kept, last
+            key = id(x), len(writes)
+            time.sleep(0.05 * ({is_slow}))
+            kept, last = key, time.monotonic()
+            return right(x, *rest)
+    """
+    result = cli("bench", candidate(source), *QUICK_BENCH)
+    assert result.table("bench.csv")["status"].item() == status

@@ -103,5 +103,5 @@ def test_a_lead_over_a_peer_says_which_of_them_is_wrong(cli):
 
 def test_the_gate_says_why_a_case_is_new_and_what_both_sides_lack(cli):
     result = cli("gate", candidate(ZEROS, "base.py"), candidate(), *QUICK, "-k", "forward")
-    assert "1 new case, such as layer_norm/forward/float32/8x16: BASE: failed" in result.text
+    assert "1 new case, such as layer_norm/forward/float32/8x16. BASE: failed. y[" in result.text
     assert "Neither side has provided rms_norm" in result.text

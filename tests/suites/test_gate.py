@@ -1,6 +1,7 @@
 """The gate. Its thresholds here are so far from the kernels' ratios that no noise matters."""
 
 import gc
+import shutil
 import sys
 from pathlib import Path
 from unittest.mock import Mock
@@ -10,7 +11,7 @@ import pytest
 from normcheck.reports import _gate_statistics
 from normcheck.suites import _generations
 from normcheck.suites._process import Launch
-from tests.support import QUICK, candidate, verdicts
+from tests.support import QUICK, ROOT, candidate, verdicts
 
 RMS = "from normcheck.suites.catalogue._norm import Norm\nrms_norm = Norm().rms_norm"
 
@@ -183,3 +184,54 @@ def test_many_cases_leave_less_of_the_time_for_starts(monkeypatch, cases, number
         generations.next(0)
     clock.monotonic.return_value += 20  # A fourth pair makes it 6 s of starts in 24.
     assert generations.next(100, cases=cases).number == number
+
+
+TRAINS = """
+    import time
+    from normcheck import reference
+    def layer_norm_vjp(x, gamma, beta, epsilon):
+        time.sleep({})
+        return right(x, gamma, beta, epsilon), lambda dy: [
+            g.astype(x.dtype) for g in reference.layer_norm_grad(dy, x, gamma, epsilon)
+        ]
+"""
+
+
+def test_a_slower_forward_pass_for_training_is_a_regression(cli):
+    sides = candidate(TRAINS.format(0), "base.py"), candidate(TRAINS.format(0.1), "head.py")
+    table = cli("gate", *sides, *QUICK, "-k", "grad/ and not backward").table("gate.csv")
+    assert table[["step", "verdict"]].to_numpy().tolist() == [["together", "regression"]]
+
+
+@pytest.mark.parametrize(("words", "step"), [("not", "backward"), ("together and not", "together")])
+def test_forward_plus_backward_is_timed_only_on_request(cli, words, step):
+    flags = (*QUICK, "--threshold=100000", "-k", f"layer_norm_grad and {words} 9x9")
+    assert list(cli("gate", *["sound:two-pass"] * 2, *flags).table("gate.csv")["step"]) == [step]
+
+
+def test_what_one_side_overwrites_is_written_again_for_both(cli):
+    source = """
+        from normcheck.suites._host.layouts import Placed
+        refills, calls = [], []
+        def refill(self, *arguments, real=Placed.refill):
+            refills.append(real(self, *arguments))
+        Placed.refill = refill
+        def layer_norm(*arguments):
+            calls.append(None)
+            assert len(refills) >= len(calls)
+            return right(*arguments)
+    """
+    sides = candidate(source, "base.py"), candidate("OVERWRITES = 'x'", "head.py")
+    assert verdicts(cli("gate", *sides, *QUICK, "--threshold=100000")) == {"layer_norm": "fine"}
+
+
+@pytest.mark.parametrize(("flags", "is_same"), [("-O2", True), ("-O0", False)])
+def test_a_library_that_is_deleted_once_loaded_counts_as_a_source(cli, flags, is_same):
+    for side, own in (("base", "-O2"), ("head", flags)):
+        shutil.copytree(ROOT / "examples", side)
+        Path(side, "flags").write_text(own)
+        kernel = Path(side, "c_kernel.py")
+        read = "Path(__file__).with_name('flags').read_text()"
+        kernel.write_text(kernel.read_text().replace('"-O2"', read))
+    result = cli("gate", "base/c_kernel.py", "head/c_kernel.py", *QUICK, "--threshold=100000")
+    assert ("compared with itself" in result.text) == is_same

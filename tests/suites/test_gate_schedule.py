@@ -2,7 +2,7 @@
 
 from collections import Counter
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ class Side:
         world.now += world.start_seconds / 2
         self.generation, self.process = world.starts[self._name], Mock(running=False)
         self.sources = dict
-        self.start = Mock(return_value=Mock(routes={}))
+        self.start = Mock(return_value=MagicMock(routes={}))
         self.check_again = self.release = Mock()
 
     def prepare(self, workload):

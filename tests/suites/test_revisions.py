@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from normcheck.suites._gate_sides import strays
+from normcheck.suites._process import Launch
 from tests.support import QUICK, candidate, verdicts
 
 SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.1) or right(*a)"
@@ -143,3 +145,35 @@ def test_a_revision_is_whole_in_a_sparse_checkout(cli, index):
     git("sparse-checkout", "set", "--cone", index, "nothing")
     result = cli("gate", "git:HEAD:kernel.py", candidate(name="a.py"), *QUICK, "--threshold=100000")
     assert (result.code, verdicts(result)) == (0, {"layer_norm": "fine"})
+
+
+@pytest.mark.parametrize("edit", ["", "# Not installed yet."])
+def test_a_head_that_loads_an_outdated_copy_of_its_package_says_so(cli, monkeypatch, edit):
+    candidate(name="site-packages/mine.py")
+    monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").resolve()))
+    git("init", "top")
+    monkeypatch.chdir("top")
+    candidate(name="src/mine.py")
+    Path("kernel.py").write_text("from mine import layer_norm")
+    commit()
+    candidate(edit, "src/mine.py")
+    result = cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK, "--threshold=100000")
+    assert ("src/mine.py. Install the package again" in result.text) == bool(edit)
+
+
+def test_a_revisions_candidate_in_a_folder_of_its_own_name_imports_its_neighbour(cli):
+    candidate(name="norm/helper.py")
+    Path("helper.py").write_text("")
+    Path("norm/norm.py").write_text("from helper import layer_norm")
+    git("init")
+    commit()
+    result = cli("gate", "git:HEAD:norm/norm.py", "norm/norm.py", *QUICK, "--threshold=100000")
+    assert verdicts(result) == {"layer_norm": "fine"}
+
+
+def test_a_conda_environment_in_the_repository_is_not_the_working_tree(cli):
+    git("init")
+    Path("env/conda-meta").mkdir(parents=True)
+    files = [str(Path(name).resolve()) for name in ("env/lib/libz.so", "lib/libmine.so")]
+    launch = Launch("", python=str(Path("env/bin/python").resolve()))
+    assert strays("git:HEAD:kernel.py", launch, files) == files[1:]
