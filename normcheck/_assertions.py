@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from normcheck import reference
 from normcheck.reference._dtypes import is_float
 from normcheck.suites._comparison import worst_element
@@ -28,9 +30,10 @@ def assert_layer_norm_close(
     domain gives a warning, or a ValueError if nothing is left to judge.
     """
     __tracebackhide__ = True
+    lost = _lost_inputs("y", y, x=x)
     x, gamma, beta = _arrays(x, gamma, beta)
     expected = reference.expect_layer_norm(x, gamma, beta, epsilon, axis, level=level)
-    _assert_close(x, level, y=(y, expected))
+    _assert_close(x, level, lost, y=(y, expected))
 
 
 def assert_rms_norm_close(
@@ -44,9 +47,10 @@ def assert_rms_norm_close(
 ) -> None:
     """Raises AssertionError unless `y` is a right RMSNorm of `x`."""
     __tracebackhide__ = True
+    lost = _lost_inputs("y", y, x=x)
     x, gamma = _arrays(x, gamma)
     expected = reference.expect_rms_norm(x, gamma, epsilon, axis, level=level)
-    _assert_close(x, level, y=(y, expected))
+    _assert_close(x, level, lost, y=(y, expected))
 
 
 def assert_layer_norm_grad_close(
@@ -64,9 +68,10 @@ def assert_layer_norm_grad_close(
     Pass None for the gradient of an absent parameter.
     """
     __tracebackhide__ = True
+    lost = _lost_inputs("dx", _first(grads), x=x, dy=dy)
     dy, x, gamma = _arrays(dy, x, gamma)
     expected = reference.expect_layer_norm_grad(dy, x, gamma, epsilon, axis, level=level)
-    _assert_close(x, level, **_paired(grads, expected, gamma))
+    _assert_close(x, level, lost, **_paired(grads, expected, gamma))
 
 
 def assert_rms_norm_grad_close(
@@ -81,13 +86,39 @@ def assert_rms_norm_grad_close(
 ) -> None:
     """Raises AssertionError unless `grads`, (dx, dgamma), are RMSNorm's gradients."""
     __tracebackhide__ = True
+    lost = _lost_inputs("dx", _first(grads), x=x, dy=dy)
     dy, x, gamma = _arrays(dy, x, gamma)
     expected = reference.expect_rms_norm_grad(dy, x, gamma, epsilon, axis, level=level)
-    _assert_close(x, level, **_paired(grads, expected, gamma))
+    _assert_close(x, level, lost, **_paired(grads, expected, gamma))
 
 
 def _arrays(*values: Any) -> Any:
     return [None if value is None else to_numpy(value) for value in values]
+
+
+def _first(grads: Any) -> Any:
+    return grads[0] if isinstance(grads, tuple | list) and grads else None
+
+
+def _lost_inputs(name: str, output: Any, **inputs: Any) -> list[str]:
+    """Zeros and NaN are their own norm, so a kernel that wrote them over x would pass."""
+    return [
+        f"{name} lies in the memory of {other}. If the kernel works in place, pass a copy of "
+        f"{other} from before the call"
+        for other, value in inputs.items()
+        if _start(output) and _start(output) == _start(value)
+    ]
+
+
+def _start(array: Any) -> int | None:
+    """The address of the first element, if the array can be written to and is not empty."""
+    if 0 in getattr(array, "shape", ()):
+        return None
+    if hasattr(array, "data_ptr"):  # PyTorch
+        return int(array.data_ptr())
+    if isinstance(array, np.ndarray):
+        return array.ctypes.data
+    return getattr(getattr(array, "data", None), "ptr", None)  # CuPy
 
 
 def _paired(grads: Any, expected: Sequence[reference.Expected], gamma: Any) -> dict[str, Any]:
@@ -99,10 +130,12 @@ def _paired(grads: Any, expected: Sequence[reference.Expected], gamma: Any) -> d
     return {name: (got, e) for name, got, e in triples if got is not None or name in needed}
 
 
-def _assert_close(x: Any, level: str, **outputs: tuple[Any, reference.Expected]) -> None:
+def _assert_close(
+    x: Any, level: str, lost: list[str], **outputs: tuple[Any, reference.Expected]
+) -> None:
     __tracebackhide__ = True
     dtype = x.dtype
-    faults, notes, judged = [], [], False
+    faults, notes, judged = [], list(lost), False
     for name, (value, expected) in outputs.items():
         got = None if value is None else to_numpy(value)
         if got is None:
@@ -118,7 +151,7 @@ def _assert_close(x: Any, level: str, **outputs: tuple[Any, reference.Expected])
         if name in ("y", "dx"):
             judged = not expected.gold.size or bool(expected.judged.any())
     if faults:
-        raise AssertionError(f"not right at level {level}:\n  " + "\n  ".join(faults))
+        raise AssertionError(f"not right at level {level}:\n  " + "\n  ".join(faults + lost))
     if not judged:
         raise ValueError("nothing can be judged. " + "; ".join(notes))
     if notes:

@@ -17,7 +17,7 @@ USUAL_EPSILON = 1e-5
 COMMON_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12, 1e-3, 0.0)
 
 # Calls that differ only in these share their gold, which is kept under each reduction's name.
-_SAME_GOLD = {"reduction", "in_place", "interrupted", "other_threads"}
+_SAME_GOLD = {"reduction", "in_place", "interrupted", "other_threads", "usage"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,15 @@ class Call:
     in_place: bool = False
     """The values are written into the arrays of the previous call, as an optimizer does."""
     interrupted: bool = False
-    """Another input's forward pass runs just before this gradient, as in any deep model."""
+    """Other inputs' forward passes run just before this gradient, as in any deep model."""
     other_threads: bool = False
     """The call is made in another process, which has a different number of threads."""
     tiles: int = 1
     """x and dy stand for so many copies of themselves, stacked along their first axis."""
     marks: Marks = ()
     """Values at flat indexes of that whole x, which rule a reduction; see _marks.py."""
+    usage: str = ""
+    """How autodiff is used, if not for every gradient, once; see _usages.py."""
     _memos: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def but(self, **changes: Any) -> Call:

@@ -23,8 +23,11 @@ from normcheck.suites._call import ARRAYS, Call
 from normcheck.suites._host.layouts import LAYOUTS
 from normcheck.suites._ops import OPS
 from normcheck.suites._settings import InputError, Recipe, Settings
+from normcheck.suites._usages import USAGES
 
-_FIRST_VERSION, _LATEST_VERSION = 1, 2
+_LATEST_VERSION = 3
+# The version that added each field of a call, and each layout.
+_FIELDS, _LAYOUTS = {"marks": 2, "usage": 3}, {"cropped": 2, "expanded": 3}
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,10 @@ class SavedCase:
 def save(calls: Sequence[Call], level: str, folder: Path, case_id: str) -> Path:
     arrays: dict[str, Any] = {}
     described = []
-    is_new = any(call.marks or "cropped" in call.layouts.values() for call in calls)
-    version = _LATEST_VERSION if is_new else _FIRST_VERSION
+    version = max(map(_oldest_version, calls))
     for call in calls:
         fields = call.to_dict() | {"layouts": dict(call.layouts)}
-        if version == _FIRST_VERSION:
-            del fields["marks"]
+        fields = {name: value for name, value in fields.items() if _FIELDS.get(name, 1) <= version}
         for name, array in call.arrays.items():
             # Stored as unsigned integers, since .npz does not keep bfloat16.
             bits = np.array(array, order="C").view(f"u{array.itemsize}")
@@ -60,6 +61,11 @@ def save(calls: Sequence[Call], level: str, folder: Path, case_id: str) -> Path:
     return path
 
 
+def _oldest_version(call: Call) -> int:
+    versions = [version for name, version in _FIELDS.items() if getattr(call, name)]
+    return max(versions + [_LAYOUTS.get(each, 1) for each in call.layouts.values()], default=1)
+
+
 @functools.cache
 def load(path: Path) -> SavedCase:
     arrays, _ = read_arrays(path)
@@ -67,7 +73,7 @@ def load(path: Path) -> SavedCase:
         raise InputError(f"{path} is not a case file. For your own tensors, use --inputs")
     try:
         manifest = json.loads(arrays["case"].tobytes())
-        if manifest["format_version"] not in (_FIRST_VERSION, _LATEST_VERSION):
+        if manifest["format_version"] not in range(1, _LATEST_VERSION + 1):
             raise InputError(
                 f"{path} has format version {manifest['format_version']}, and this normcheck "
                 f"reads up to version {_LATEST_VERSION}. Upgrade normcheck"
@@ -108,4 +114,6 @@ def _call(fields: dict[str, Any], arrays: dict[str, Array]) -> Call:
         raise ValueError("a mark lies outside x, or on another")
     if not set(call.layouts.values()) <= set(LAYOUTS):
         raise ValueError("a layout is unknown")
+    if call.usage and call.usage not in USAGES:
+        raise ValueError("its usage is unknown")
     return call

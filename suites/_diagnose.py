@@ -11,6 +11,7 @@ from normcheck.suites._host.layouts import LAYOUTS
 from normcheck.suites._judge import FAILED, PASSED, Verdict
 from normcheck.suites._ops import OPS
 from normcheck.suites._rivals import rivals
+from normcheck.suites._usages import USAGES
 
 Try = Callable[[Call], Verdict]
 
@@ -25,6 +26,8 @@ def likely_cause(call: Call, level: str, attempt: Try) -> str:
         return f"it assumes that {name} is contiguous and aligned; here it has {LAYOUTS[layout]}"
     if call.interrupted and attempt(call.but(interrupted=False)).status == PASSED:
         return "the backward pass uses what the latest forward pass saved, not what its own did"
+    if call.usage and attempt(call.but(usage="")).status == PASSED:
+        return f"it is right, unless {USAGES[call.usage].words}"
     for probe in _probes(call):
         verdict = attempt(probe)
         cause = _matching_rival(probe, level, verdict)

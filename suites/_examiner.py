@@ -17,11 +17,13 @@ from normcheck.suites import _case_file, _draws
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._explain import explain
+from normcheck.suites._host.layouts import REPEATING
 from normcheck.suites._judge import DECLINED, FAILED, NOT_RUN, PASSED, Verdict, judge
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites._stand_ins import StandIns
 from normcheck.suites._subject import Subject
+from normcheck.suites._usages import USAGES
 
 _MOST_ELEMENTS_BESIDE_OTHERS = 2**30
 
@@ -113,7 +115,9 @@ class Examiner:
                 return Verdict(NOT_RUN, f"it needs {call.op}, which is not provided")
             if not all(map(description.can_express, call.layouts.values())):
                 return Verdict(NOT_RUN, f"{description.framework} has no such views")
-            if any(call.layouts.get(name) == "broadcast" for name in description.overwrites):
+            if not description.can_use(call.op, call.usage):
+                return Verdict(NOT_RUN, f"it cannot be called so that {USAGES[call.usage].words}")
+            if any(call.layouts.get(name) in REPEATING for name in description.overwrites):
                 return Verdict(DECLINED, "a broadcast input cannot be overwritten")
         reason = self._dossier.deaths.reason_to_skip(self.recipe, self._check)
         return Verdict(NOT_RUN, reason) if reason else None

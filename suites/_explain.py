@@ -35,6 +35,7 @@ class Explanation:
             else f"epsilon {call.epsilon:g}"
         ]
         parts += [f"{name} {layout}" for name, layout in call.layouts.items()]
+        parts += [call.usage] * bool(call.usage)
         if call.x.size <= 8:
             parts += [f"{name} = {_numbers(array)}" for name, array in call.arrays.items()]
         return f"{', '.join(parts)}\n{self.verdict.message}"
@@ -102,7 +103,7 @@ def _with_cause(
     if len(calls) > 1:
         return Explanation(calls, verdict, _STATE if verdict.worst else "")
     cause = ""
-    if verdict.worst or calls[0].layouts:
+    if verdict.worst or calls[0].layouts or calls[0].usage:
         for call in (calls[0], original):
             cause = cause or likely_cause(call, level, lambda c: judge(subject, [c], level))
     return Explanation(calls, verdict, cause)

@@ -16,6 +16,7 @@ from normcheck.suites._host.layouts import same_bits
 from normcheck.suites._ops import OPS, Outputs
 from normcheck.suites._process import KILLED, DiedError
 from normcheck.suites._subject import Subject
+from normcheck.suites._usages import USAGES, frozen
 
 PASSED, FAILED = "passed", "failed"
 DECLINED, NOT_JUDGED, NOT_RUN = "declined", "not judged", "not run"
@@ -148,6 +149,8 @@ def _raised(call: Call, reply: dict[str, Any]) -> Verdict:
         return Verdict(PASSED)
     if call.reduction and not call.x.size:
         return Verdict(DECLINED, "raises on empty input, as a reduction may")
+    if call.usage and USAGES[call.usage].may_raise:
+        return Verdict(DECLINED, f"raises if {USAGES[call.usage].words}, as a kernel may")
     if call.tiles > 1 and _is_out_of_memory(reply["error"]):
         return Verdict(NOT_RUN, "not enough memory", lacks_memory=True)
     kind = reply["error"].partition(":")[0]
@@ -199,7 +202,8 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
 def _may_be_absent(name: str, call: Call, route: str) -> bool:
     # A gradient function is not given beta, so without gamma it may assume there is neither.
     no_beta = call.beta is None or (route == call.op and call.gamma is None)
-    return {"dgamma": call.gamma is None, "dbeta": no_beta}.get(name, False)
+    is_frozen = name in [f"d{each}" for each in frozen(call.usage)]
+    return is_frozen or {"dgamma": call.gamma is None, "dbeta": no_beta}.get(name, False)
 
 
 def _wrong_form(name: str, value: Array, call: Call) -> Verdict | None:
@@ -263,7 +267,7 @@ def _same_numbers(a: Array, b: Array) -> bool:
 def _settings(call: Call) -> tuple[Any, ...]:
     parameters = [None if p is None else (p.dtype, p.tobytes()) for p in (call.gamma, call.beta)]
     options = (call.op, call.epsilon, call.reduction, call.abs, dict(call.layouts))
-    return (*options, call.marks, call.x.dtype, call.width, *parameters)
+    return (*options, call.usage, call.marks, call.x.dtype, call.width, *parameters)
 
 
 def _equal_rows(call: Call, other: Call) -> list[tuple[int, int]]:

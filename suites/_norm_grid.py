@@ -213,7 +213,9 @@ def parameters(settings: Settings) -> Recipes:
 
 
 def layouts(settings: Settings) -> Recipes:
-    choices = [("x", layout) for layout in LAYOUTS if layout not in ("permuted", "cropped")]
+    choices = [
+        ("x", layout) for layout in LAYOUTS if layout not in ("permuted", "cropped", "expanded")
+    ]
     choices += [("dy", layout) for layout in ("misaligned", "padded", "transposed", "broadcast")]
     choices += [
         (name, layout) for name in ("gamma", "beta") for layout in ("misaligned", "stepped")
@@ -231,6 +233,13 @@ def layouts(settings: Settings) -> Recipes:
             ((4, 4096), "sliced"),
         ]:
             yield recipe(op, dtype, shape, f"both-{layout}", layouts={"x": layout, "dy": layout})
+    for op, dtype, shape in [*_each([(16, 128)]), *_fast(_FAST, settings)]:
+        if op.forward:
+            yield recipe(op, dtype, shape, "dy-expanded", dy="all-1", layouts={"dy": "expanded"})
+    # A vector path has to look at the address of each.
+    for (op, dtype, shape), name in product(_fast(_FAST, settings), ("x", "dy", "gamma", "beta")):
+        if name in op.arguments and (name != "x" or op.forward):
+            yield recipe(op, dtype, shape, f"{name}-misaligned", layouts={name: "misaligned"})
 
 
 def sequences(settings: Settings) -> Recipes:

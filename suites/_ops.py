@@ -40,7 +40,7 @@ def _norm(centre: bool, call: Call, level: str, got: Outputs) -> dict[str, Expec
         expected["y"] = call.memo(
             ("y", level), lambda: expect_forward(rows, centre, level, call.noise)
         )
-    if "dx" in got:
+    if got.keys() - {"y"}:
         gradients = call.memo(
             ("dx", level), lambda: expect_backward(rows, centre, level, call.noise, call.tiles)
         )

@@ -17,6 +17,7 @@ import normcheck
 from normcheck.suites import _cores, _machine
 from normcheck.suites._host.candidate import AUTODIFF, CandidateError, built_in_names
 from normcheck.suites._host.wire import Wire
+from normcheck.suites._usages import GRAD_MODE, TWICE, USAGES
 
 # The child loads this very copy of normcheck, without putting its folder on the module path.
 _BOOTSTRAP = """
@@ -86,6 +87,15 @@ class Description:
         """
         route = self.routes.get(gradient, [gradient])[-1]
         return route != gradient and (route != AUTODIFF or self.framework != "tensorflow")
+
+    def can_use(self, op: str, usage: str) -> bool:
+        if not usage:
+            return True
+        if USAGES[usage].is_pytorchs and self.framework != "torch":
+            return False
+        if usage == TWICE and set(self.overwrites) - {"dy"}:  # The first pass may spoil them.
+            return False
+        return self.routes[op] == [op if usage == GRAD_MODE else AUTODIFF]
 
     def can_express(self, layout: str) -> bool:
         return not layout or (self.has_negative_strides if layout == "reversed" else self.has_views)

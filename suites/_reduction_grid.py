@@ -201,6 +201,11 @@ def sequences(settings: Settings) -> Recipes:
         yield _in_any_dtype(recipe(name, False, dtype, shape))
 
 
+def workspaces(settings: Settings) -> Recipes:
+    for name, dtype in product(NAMES, FLOATS if settings.full else ["float32"]):
+        yield _in_any_dtype(recipe(name, False, dtype, _RAGGED_BLOCK))
+
+
 def all_paths(settings: Settings) -> Recipes:
     yield from sequences(settings)
     large = LARGE[1 if settings.strict else 0]

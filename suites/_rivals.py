@@ -82,7 +82,9 @@ def _backward(call: Call, x: Array, gamma: Array, dy: Array, output: str) -> Riv
         return
     terms = dy * h if output == "dgamma" else dy
     for kept in {len(x) // block * block for block in (2**k for k in range(1, 13))} - {len(x)}:
-        yield f"the last rows are left out of {output}", terms[:kept].sum(0)
+        if kept:
+            yield f"the last rows are left out of {output}", terms[:kept].sum(0)
+    yield f"{output} is None, or sums none of these few rows", np.zeros(call.width)
     yield f"{output} is a mean over the rows, not a sum", terms.mean(0)
     yield f"{output} is multiplied by gamma", terms.sum(0) * gamma
 

@@ -104,7 +104,8 @@ class Session:
 
     def _can_take(self, spec: str, recipe: Recipe) -> bool:
         description = self._dossiers[spec].subject.description
-        return recipe.op in description.routes and description.can_express(recipe.layout)
+        is_provided = recipe.op in description.routes and description.can_express(recipe.layout)
+        return is_provided and description.can_use(recipe.op, recipe.usage)
 
     def _recipes_of(self, grid: Any) -> list[Recipe]:
         if grid not in self._recipes:

@@ -48,6 +48,7 @@ class Recipe:
     """None if the data is fixed, so that no other case can stand in for it."""
     any_dtype: bool = False
     """Its data suits every float dtype, and its check may run in no other."""
+    usage: str = ""
     seed: int = 0
 
     def case_id(self, check: str) -> str:
@@ -73,7 +74,8 @@ class Recipe:
         assert self.make
         if self.options is None:
             return self.make(random)
-        return self.make(random, self.op, self.dtype, self.shape, **self.options)
+        call = self.make(random, self.op, self.dtype, self.shape, **self.options)
+        return call.but(usage=self.usage) if self.usage else call
 
 
 _latest: dict[str, Recipe | Call] = {}

@@ -7,6 +7,7 @@ import numpy as np
 
 from normcheck.reference._dtypes import Array, is_float, widen
 from normcheck.suites._call import Call
+from normcheck.suites._usages import frozen
 
 Calls = list[Call]
 Fails = Callable[[Calls], bool]
@@ -99,10 +100,11 @@ def _as_matrix(call: Call) -> Call:
 
 
 def _without(name: str) -> Callable[[Call], Call]:
-    changes = {name: None}
-    return lambda call: (
-        call.but(**changes) if name in call.arrays and name not in call.layouts else call
-    )
+    def step(call: Call) -> Call:
+        is_needed = name in call.layouts or frozen(call.usage)
+        return call if is_needed or name not in call.arrays else call.but(**{name: None})
+
+    return step
 
 
 def _ones(name: str) -> Callable[[Call], Call]:

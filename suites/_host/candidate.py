@@ -16,6 +16,7 @@ from normcheck.suites._call import ARRAYS, Call
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
 from normcheck.suites._ops import OPS, Op
+from normcheck.suites._usages import frozen
 
 AUTODIFF = "autodiff"
 REDUCE_ALL = "reduce_all"
@@ -96,6 +97,12 @@ class Candidate:
     def accepts(self, case: Case) -> bool:
         return not hasattr(self.module, "supports") or bool(self.module.supports(case))
 
+    def get_ready(self, call: Call, route: str) -> None:
+        """Sets the framework up for that call. It comes before the arrays are uploaded."""
+        op = OPS[call.op]
+        self.framework.expect(call.arrays.values())
+        self.framework.set_inference(route == op.name and op.outputs == ("y",) and not call.usage)
+
     def invoke(
         self,
         op: Op,
@@ -133,14 +140,15 @@ class Candidate:
                 raise TypeError(f"{route} must return y and a function of dy")
             return result[0], result[1]
 
-        present = [a for a in forward.arguments if a in ARRAYS and values[a] is not None]
+        given = [a for a in forward.arguments if a in ARRAYS and values[a] is not None]
+        present = [a for a in given if a not in frozen(values["usage"])]
 
         def function(*tensors: Any) -> Any:
             pairs, writable = zip(present, tensors, strict=True), self.framework.writable
             arrays = {a: writable(t) if a in self.overwrites else t for a, t in pairs}
             return compiled(arrays) if compiled else self.direct(forward, {**values, **arrays})
 
-        y, pullback = self.framework.vjp(function, [values[a] for a in present])
+        y, pullback = self.framework.vjp(function, [values[a] for a in present], values["usage"])
 
         def named_pullback(dy: Any) -> list[Any]:
             gradients = dict(zip((f"d{a}" for a in present), pullback(dy), strict=True))

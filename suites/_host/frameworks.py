@@ -10,7 +10,9 @@ import ml_dtypes
 import numpy as np
 
 from normcheck.reference._dtypes import Array
+from normcheck.suites._usages import TWICE, Y_CHANGED
 
+Function = Callable[..., Any]
 Pullback = Callable[[Any], Sequence[Any]]
 
 
@@ -60,11 +62,14 @@ class Framework:
     def refill(self, flat: Any, values: Array) -> None:
         flat[...] = self.upload(values)
 
+    def set_inference(self, is_inference: bool) -> None:
+        """Says whether the coming calls are of a forward function that no gradient follows."""
+
     def writable(self, tensor: Any) -> Any:
         """For an input inside `vjp` that the function may overwrite. No value is copied."""
         return tensor
 
-    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+    def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         """The pullback gives one gradient for each input."""
         raise NotDifferentiableError(f"{self.module} has no autodiff")
 
@@ -86,6 +91,13 @@ class Torch(Framework):
     module = "torch"
     has_negative_strides = False
     has_autodiff = True
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self._grad_mode = self.library.is_grad_enabled()
+
+    def set_inference(self, is_inference: bool) -> None:
+        self.library.set_grad_enabled(self._grad_mode and not is_inference)
 
     def expect(self, arrays: Iterable[Array]) -> None:
         # After eight shapes, torch.compile would raise, or run the uncompiled code in silence.
@@ -123,7 +135,7 @@ class Torch(Framework):
         function: Any = type("Attach", (self.library.autograd.Function,), methods)
         return function.apply
 
-    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+    def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         torch = self.library
         leaves = [tensor.detach().requires_grad_() for tensor in inputs]
         try:
@@ -136,9 +148,16 @@ class Torch(Framework):
             raise
         if not getattr(y, "requires_grad", False):
             raise NotDifferentiableError("the result is not attached to the autograd graph")
+        result = y
+        if usage == Y_CHANGED:
+            with torch.enable_grad():
+                result = y.detach().clone()
+                y.add_(1)
 
         def pullback(dy: Any) -> Sequence[Any]:
             try:
+                if usage == TWICE:
+                    torch.autograd.grad(y, leaves, dy * 2, retain_graph=True, allow_unused=True)
                 return torch.autograd.grad(y, leaves, dy, materialize_grads=True)
             except RuntimeError as error:
                 signs = ("must implement", "derivative for", "no autograd formula")
@@ -146,7 +165,7 @@ class Torch(Framework):
                     raise NotDifferentiableError(str(error)) from error
                 raise
 
-        return y, pullback
+        return result, pullback
 
     def wait(self, result: Any) -> None:
         if self.device == "gpu":
@@ -181,7 +200,7 @@ class TensorFlow(Framework):
         with self.library.device("GPU:0"):
             return self.library.identity(tensor)
 
-    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+    def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         tf = self.library
         with tf.GradientTape() as tape:
             tape.watch(inputs)
@@ -229,7 +248,7 @@ class Jax(Framework):
     def upload(self, array: Array) -> Any:
         return self.library.device_put(array, self.library.devices(self.device)[0])
 
-    def vjp(self, function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Pullback]:
+    def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         try:
             return self.library.vjp(function, *inputs)
         except (ValueError, TypeError, NotImplementedError) as error:

@@ -19,7 +19,9 @@ LAYOUTS = {
     "permuted": "the first two axes stored in reverse order",
     "reversed": "negative strides",
     "broadcast": "one row repeated, with stride 0",
+    "expanded": "one value repeated, with strides of 0, as the gradient of a sum has",
 }
+REPEATING = ("broadcast", "expanded")
 
 _GUARD_BYTES = 256
 _NUMPY = Framework("cpu")
@@ -45,6 +47,8 @@ def geometry(shape: tuple[int, ...], layout: str) -> tuple[tuple[int, ...], int,
         return tuple(-stride for stride in strides), length - 1, length
     if layout == "broadcast":
         strides[:-1] = [0] * (len(shape) - 1)
+    elif layout == "expanded":
+        strides = [0] * len(shape)
     offset = int(layout == "misaligned")
     return tuple(strides), offset, offset + length
 

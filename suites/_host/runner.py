@@ -1,5 +1,6 @@
 """Makes one call of the candidate, and observes what it did besides returning."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,10 @@ class Runner:
             self._held, self._placed = [], {}
         if not candidate.supports(call):
             return {"declined": True}
+        candidate.get_ready(call, route)
         stale = self._place(call)
         values = call.to_dict() | {name: placed.value for name, placed in self._placed.items()}
-        between = (lambda: self._other_forward(call, route)) if call.interrupted else None
+        between = (lambda: self._other_forwards(call, route)) if call.interrupted else None
         try:
             returned = candidate.invoke(OPS[call.op], route, values, between)
         except NotDifferentiableError as error:
@@ -38,8 +40,9 @@ class Runner:
         outputs = {name: snapshot(name, value, call) for name, value in returned.items()}
         if last:
             stale += self._stale()
-        elif call.tiles == 1 and sum(old.nbytes for *_, old in self._held) < _MOST_HELD_BYTES:
-            self._held += [(n, returned[n], v) for n, v in outputs.items() if v is not None]
+        elif sum(old.nbytes for *_, old in self._held) < _MOST_HELD_BYTES:
+            whole = [n for n in outputs if call.tiles == 1 or n not in ("y", "dx")]
+            self._held += [(n, returned[n], v) for n in whole if (v := outputs[n]) is not None]
         placed = self._placed.items()
         reply = {
             "outputs": outputs,
@@ -55,7 +58,6 @@ class Runner:
 
     def _place(self, call: Call) -> list[str]:
         framework, previous = self._candidate.framework, self._placed
-        framework.expect(call.arrays.values())
         reuse = call.in_place and framework.has_views
         stale = self._stale() if reuse else []
         self._placed = {}
@@ -82,15 +84,32 @@ class Runner:
             if not same_bits(_received(name, value), before)
         ]
 
-    def _other_forward(self, call: Call, route: str) -> None:
+    def _other_forwards(self, call: Call, route: str) -> None:
+        """One with other values, then one with another shape and epsilon too, as a QK-norm has."""
+        changed: Any = {n: (1 - np.roll(a, 1) / 4).astype(a.dtype) for n, a in call.arrays.items()}
+        alike = call.but(**changed | {"dy": None}, layouts={}, usage="")
+        self._forward(alike, route)
+        shape = (13, 33) if call.shape == (16, 128) else (16, 128)
+        resized: Any = {
+            name: np.resize(array, shape if name == "x" else shape[-1:])
+            for name, array in alike.arrays.items()
+        }
+        smaller = alike.but(**resized, tiles=1)
+        others = [smaller.but(epsilon=1e-3), smaller, alike.but(epsilon=1e-3)]
+        with contextlib.suppress(Exception):  # Its own cases report what it cannot take.
+            self._forward(next(filter(self._candidate.supports, others)), route)
+
+    def _forward(self, call: Call, route: str) -> None:
+        """The forward pass alone of a gradient's call."""
         candidate, forward = self._candidate, OPS[str(OPS[call.op].forward)]
-        other = call.but(op=forward.name, dy=None, layouts={})
-        changed = {n: (1 - np.roll(a, 1) / 4).astype(a.dtype) for n, a in other.arrays.items()}
-        placed = {name: Placed(candidate.framework, a).value for name, a in changed.items()}
+        values = call.to_dict() | {
+            name: Placed(candidate.framework, array, tiles=call.tiles if name == "x" else 1).value
+            for name, array in call.arrays.items()
+        }
         if route == AUTODIFF or route.endswith("_vjp"):
-            candidate.vjp(OPS[call.op], route, other.to_dict() | placed)
-        elif forward.name in candidate.routes and candidate.supports(other):
-            candidate.invoke(forward, candidate.routes[forward.name][0], other.to_dict() | placed)
+            candidate.vjp(OPS[call.op], route, values)
+        elif forward.name in candidate.routes and candidate.supports(call.but(op=forward.name)):
+            candidate.invoke(forward, candidate.routes[forward.name][0], values)
 
 
 def _received(name: str, value: Any) -> Array:

@@ -98,8 +98,8 @@ class _Bench:
         case = case_of(given, self._candidate.device)
         if not all(map(self._candidate.accepts, parts(self._candidate, case, together))):
             return {"declined": True}
-        self._candidate.framework.expect(given.arrays.values())
         self._step = step_for(self._candidate, given, together)
+        self._candidate.get_ready(given, self._step.route)
         self._once = self._time_step
         self._place(list(given.arrays))
         return self.check()

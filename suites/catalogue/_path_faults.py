@@ -79,3 +79,30 @@ class TallPathDividesByGamma(Norm):
 
     def input_gradient(self, dy: Array, gamma: Array, h: Array, r: Array) -> Array:
         return super().input_gradient(dy, gamma, h * gamma / gamma if len(h) >= 128 else h, r)
+
+
+@faulty("rms_norm_grad")
+class TallPathHasOneRowStride(Norm):
+    """It steps through dy as through x."""
+
+    def backward(self, dy: Array, x: Array, gamma: Parameter, epsilon: float) -> Any:
+        if x.ndim == 2 and len(x) >= 128 and 0 < x.strides[0] < dy.strides[0]:
+            dy = np.lib.stride_tricks.as_strided(dy, strides=x.strides)
+        return super().backward(dy, x, gamma, epsilon)
+
+
+@faulty("rms_norm")
+class WidePathAssumesAlignedGamma(Norm):
+    def parameter(self, given: Parameter, rows: Array, absent: float) -> Array:
+        is_misaligned = given is not None and given.ctypes.data % 16 and given.size >= 256
+        return np.roll(super().parameter(given, rows, absent), int(bool(is_misaligned)))
+
+
+@faulty("rms_norm_grad")
+class InnerStrideOfZeroMissed(Norm):
+    """It copies a dy whose inner stride is over one element, and reads any other as dense."""
+
+    def backward(self, dy: Array, x: Array, gamma: Parameter, epsilon: float) -> Any:
+        if dy.size and dy.strides[-1] == 0:
+            dy = np.lib.stride_tricks.as_strided(dy, strides=(*dy.strides[:-1], dy.itemsize))
+        return super().backward(dy, x, gamma, epsilon)

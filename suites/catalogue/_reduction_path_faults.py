@@ -89,3 +89,16 @@ class ByteSumWraps(Reduction):
         if x.dtype == np.uint8 and name == "mean":
             return x.sum(dtype=np.int32) / x.size
         return super().reduce(x, name, abs)
+
+
+@faulty("reduce")
+class LargeSumKeepsNan(Reduction):
+    """It clears its workspace by multiplying with zero."""
+
+    left: Any = 0
+
+    def sum(self, x: Array) -> Any:
+        if x.size <= 2**15:
+            return super().sum(x)
+        self.left = float(self.left) * 0 + super().sum(x)
+        return self.left

@@ -104,3 +104,34 @@ class StreamNotAwaited(Norm):
         self._pending = y[256:], y[256:].copy()
         y[256:] = 0
         return y
+
+
+@faulty("rms_norm_grad")
+class WorkspaceSizedByFirstCall(_Remembering):
+    """Tall inputs are summed in two stages, with as many parts as the first of that width had."""
+
+    def column_sum(self, terms: Array) -> Array:
+        if len(terms) > 64:
+            terms = terms[: self.memory.setdefault((terms.shape[1], self.dtype), len(terms))]
+        return terms.sum(0)
+
+
+@faulty("rms_norm_grad")
+class TallSumIsTheWorkspace(_Remembering):
+    def column_sum(self, terms: Array) -> Array:
+        total = terms.sum(0)
+        if len(terms) <= 256:
+            return total
+        # Norm.backward sums twice, and for RMSNorm drops the second.
+        pair = self.memory.setdefault((total.size, total.dtype), [total.copy(), total.copy()])
+        pair.reverse()
+        pair[0][...] = total
+        return pair[0]
+
+
+@faulty("layer_norm_vjp")
+class EpsilonSavedGlobally(Norm):
+    def layer_norm_vjp(self, x: Array, gamma: Parameter, beta: Parameter, epsilon: float) -> Any:
+        self.epsilon = epsilon
+        y = self.layer_norm(x, gamma, beta, epsilon)
+        return y, lambda dy: self.layer_norm_grad(dy, x, gamma, self.epsilon)

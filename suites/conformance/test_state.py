@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from normcheck.suites import _case_file, _norm_grid, _reduction_grid
+from normcheck.suites import _case_file, _norm_grid, _path_grid, _reduction_grid
 
 cases = pytest.mark.cases
 
@@ -53,6 +53,25 @@ def test_a_larger_call_leaves_nothing_behind_for_a_smaller_one(candidate, recipe
     if stand_in(recipe) is not recipe:  # It is declined, and must not pass by other shapes.
         recipes = [recipe]
     candidate.check(*(each.call() for each in recipes))
+
+
+@cases("workspace", _path_grid.workspaces)
+def test_large_calls_share_nothing_but_their_arguments(candidate, recipe):
+    call, other = recipe.call(), recipe.call(1)
+    calls = [call, other.but(in_place=True, interrupted=call.dy is not None)]
+    step = candidate.stand_ins.batch_step(recipe)
+    if call.tiles == 1 and call.x.ndim > 1 and (rows := len(call.x) // 4 // step * step):
+        fewer = call.but(**{n: a[:rows] for n, a in other.arrays.items() if n in ("x", "dy")})
+        calls = [fewer, *calls, fewer]
+    candidate.check(*calls)
+
+
+@cases("workspace", _reduction_grid.workspaces)
+def test_large_reductions_share_nothing_but_their_arguments(candidate, recipe):
+    call = recipe.call()
+    tainted = call.x.copy()
+    tainted.flat[tainted.size // 2] = np.nan
+    candidate.check(call, call.but(x=tainted), recipe.call(1).but(in_place=True))
 
 
 @cases("interleaved", _norm_grid.gradients)

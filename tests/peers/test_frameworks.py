@@ -80,6 +80,9 @@ def test_the_assertions_take_bfloat16_arrays_of_any_framework(framework):
     normcheck.assert_layer_norm_close(convert(y), convert(x))
     with pytest.raises(AssertionError, match="wanted"):
         normcheck.assert_layer_norm_close(convert(-y), convert(x))
+    if framework == "torch":
+        with pytest.warns(RuntimeWarning, match="works in place"):
+            normcheck.assert_layer_norm_close(*[convert(0 * x)] * 2)
 
 
 def test_a_compiled_kernel_that_needs_the_value_of_epsilon_has_its_backward_pass_timed(cli):

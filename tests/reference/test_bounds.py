@@ -158,3 +158,14 @@ def test_a_row_too_wide_for_the_bound_of_rms_norm_has_a_caveat():
     expected = [reference.expect_rms_norm(x), *reference.expect_rms_norm_grad(x, x)]
     assert all("2097152 terms" in each.reason for each in expected)
     assert not reference.expect_rms_norm(x, level="strict").reason
+
+
+@pytest.mark.parametrize("garbage", [0, np.nan])
+def test_an_assertion_says_so_if_an_output_has_replaced_its_input(garbage):
+    x = np.full((4, 8), garbage, np.float32)
+    with pytest.warns(RuntimeWarning, match="y lies in the memory of x"):
+        normcheck.assert_rms_norm_close(x[:], x)
+    dy = noise(4, 8, seed=1)
+    with pytest.raises(AssertionError, match="dx lies in the memory of dy"):
+        normcheck.assert_layer_norm_grad_close((dy, None, None), dy, noise(4, 8))
+    normcheck.assert_rms_norm_close(x[:0], x[:0])

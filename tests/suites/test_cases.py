@@ -7,7 +7,13 @@ from pathlib import Path
 import pytest
 
 from normcheck.suites._settings import Settings
-from normcheck.suites.conformance import test_same_bits, test_shapes, test_state, test_values
+from normcheck.suites.conformance import (
+    test_autodiff,
+    test_same_bits,
+    test_shapes,
+    test_state,
+    test_values,
+)
 from tests.support import candidate, python
 
 LOGS_ITS_CALLS = """
@@ -52,7 +58,7 @@ def test_cases_that_a_kernel_compiles_once_for_run_together(cli):
 @pytest.mark.parametrize("profile", ["quick", "full"])
 def test_no_two_cases_share_an_id(profile):
     settings, ids = Settings("strict", profile), []
-    for module in (test_same_bits, test_shapes, test_state, test_values):
+    for module in (test_autodiff, test_same_bits, test_shapes, test_state, test_values):
         for name in filter(lambda name: name.startswith("test_"), vars(module)):
             check, *grids = getattr(module, name).pytestmark[0].args
             ids += [recipe.case_id(check) for grid in grids for recipe in grid(settings)]

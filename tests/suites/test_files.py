@@ -128,7 +128,7 @@ def test_a_case_file_keeps_every_bit_and_every_option(tmp_path):
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
-        ({"format_version": 3}, "Upgrade normcheck"),
+        ({"format_version": 4}, "Upgrade normcheck"),
         ({"format_version": 1}, "damaged"),
         (None, "use --inputs"),
     ],
@@ -144,7 +144,13 @@ def test_a_bad_case_file_is_refused(tmp_path, manifest, message):
 
 @pytest.mark.parametrize(
     ("changes", "version"),
-    [({}, 1), ({"marks": ((0, 1.0),)}, 2), ({"layouts": {"x": "cropped"}}, 2)],
+    [
+        ({}, 1),
+        ({"marks": ((0, 1.0),)}, 2),
+        ({"layouts": {"x": "cropped"}}, 2),
+        ({"layouts": {"x": "expanded"}}, 3),
+        ({"usage": "grad-mode"}, 3),
+    ],
 )
 def test_a_case_is_saved_in_the_oldest_version_that_holds_it(tmp_path, changes, version):
     path = _case_file.save([Call("reduce", X, reduction="sum", **changes)], "strict", tmp_path, "a")

@@ -18,7 +18,8 @@ from tests.support import candidate, noise
 @pytest.mark.parametrize("layout", ["", *layouts.LAYOUTS])
 @pytest.mark.parametrize("shape", [(8,), (3, 8), (2, 3, 5)])
 def test_a_layout_is_what_the_candidate_is_told_it_is(layout, shape):
-    values = np.broadcast_to(noise(shape[-1]), shape) if layout == "broadcast" else noise(*shape)
+    distinct = {"broadcast": shape[-1:], "expanded": (1,)}.get(layout, shape)
+    values = np.broadcast_to(noise(*distinct), shape)
     view = layouts.Placed(Framework("cpu"), values, layout).value
     assert (view == values).all()
     assert layouts.is_contiguous(shape, layout) == view.flags.c_contiguous
@@ -35,9 +36,10 @@ def test_the_quick_profile_keeps_to_a_small_pool_of_shapes():
         _norm_grid.huge,
         _norm_grid.all_paths,
     ]
+    grids += [_path_grid.workspaces, _path_grid.usages]
     grids += [_path_grid.paths, _known_faults.recipes, _norm_grid.offsets]
     grids += [getattr(_reduction_grid, name) for name in ("values", "paths", "layouts", "huge")]
-    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 74
+    assert len({recipe.shape for grid in grids for recipe in grid(Settings("strict"))}) <= 75
 
 
 def test_the_full_profile_goes_past_2_to_the_31_elements():

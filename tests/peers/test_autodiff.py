@@ -1,0 +1,128 @@
+"""Faults that show only in how a model uses autodiff, and sound kernels that must pass there."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+
+FUNCTION = """
+import torch
+FRAMEWORK = "torch"
+
+def supports(case):
+    return case.dtype == "float32" and case.scale
+
+class Sound(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, gamma, epsilon):
+        r = torch.rsqrt(x.square().mean(-1, keepdim=True) + epsilon)
+        ctx.save_for_backward(x, gamma, r)
+        return x * r * gamma
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, gamma, r = ctx.saved_tensors
+        h, w = x * r, dy * gamma
+        return r * (w - h * (w * h).mean(-1, keepdim=True)), (dy * h).sum(0), None
+
+class Mine(Sound):
+{}
+
+def rms_norm(x, gamma, epsilon):
+    return {}
+"""
+APPLY = "Mine.apply(x, gamma, epsilon)"
+
+FROZEN_GAMMA_IS_ABSENT = """
+    @staticmethod
+    def backward(ctx, dy):
+        return Sound.backward(ctx, dy if ctx.needs_input_grad[1] else dy / ctx.saved_tensors[1])
+"""
+SUM_IS_CLEARED_IN_FORWARD = """
+    @staticmethod
+    def backward(ctx, dy):
+        dx, dgamma, _ = Sound.backward(ctx, dy)
+        ctx.total = getattr(ctx, "total", 0) + dgamma
+        return dx, ctx.total, None
+"""
+KEEPS_Y = """
+    @staticmethod
+    def forward(ctx, x, gamma, epsilon):
+        y = Sound.forward(ctx, x, gamma, epsilon)
+        ctx.y, ctx.sum = y.detach(), y.sum()
+        return y
+
+    @staticmethod
+    def backward(ctx, dy):
+        {}
+        return Sound.backward(ctx, dy + (ctx.y.sum() - ctx.sum))
+"""
+NO_DGAMMA = """
+    @staticmethod
+    def backward(ctx, dy):
+        return Sound.backward(ctx, dy)[0], None, None
+"""
+
+
+def run(cli, methods="    pass", result=APPLY, select="autodiff/ and 16x128"):
+    Path("mine.py").write_text(FUNCTION.format(methods, result))
+    return cli.run("mine.py", "-k", select)
+
+
+@pytest.mark.parametrize(
+    ("methods", "result", "usage"),
+    [
+        (FROZEN_GAMMA_IS_ABSENT, APPLY, "frozen-parameters"),
+        ("    pass", f"{APPLY} if x.requires_grad else {APPLY}.detach()", "frozen-x"),
+        (SUM_IS_CLEARED_IN_FORWARD, APPLY, "backward-twice"),
+        (KEEPS_Y.format(""), APPLY, "y-changed"),
+    ],
+    ids=["frozen gamma", "frozen x", "twice", "y changed"],
+)
+def test_a_fault_of_one_usage_fails_there_alone_and_replays(cli, methods, result, usage):
+    found = run(cli, methods, result)
+    assert found.cases("failed") == [f"rms_norm_grad/autodiff/float32/16x128/{usage}"]
+    assert "likely cause: it is right, unless" in found.text
+    (saved,) = Path("normcheck-report/cases").iterdir()
+    assert cli.run("mine.py", "--replay", saved).code == 1
+
+
+@pytest.mark.parametrize(
+    ("wrong_if", "case"),
+    [("not mode", "shapes/float32/2x3x4/noise"), ("mode", "autodiff/float32/16x128/grad-mode")],
+)
+def test_the_forward_pass_runs_with_and_without_no_grad(cli, wrong_if, case):
+    result = f"{APPLY} + ({wrong_if.replace('mode', 'torch.is_grad_enabled()')})"
+    found = run(cli, result=result, select="rms_norm/ and (16x128/grad-mode or 2x3x4/noise)")
+    assert found.cases("failed") == [f"rms_norm/{case}"]
+
+
+def test_a_kernel_may_refuse_a_changed_y(cli):
+    found = run(cli, KEEPS_Y.format("assert not ctx.y._version"))
+    assert found.code == 0
+    assert "rms_norm_grad/autodiff/float32/16x128/y-changed" in found.cases("declined")
+
+
+def test_a_gradient_of_none_is_named(cli):
+    assert "cause: dgamma is None" in run(cli, NO_DGAMMA, select="values/float32/13x33").text
+
+
+def test_jax_is_asked_for_some_gradients_alone(cli):
+    cli("init", "mine.py", "--framework=jax")
+    fault = """
+        sound = layer_norm
+        def layer_norm(x, gamma, beta, epsilon):
+            return sound(x, gamma, beta, epsilon) + (not isinstance(beta, jax.core.Tracer))
+    """
+    Path("mine.py").write_text(Path("mine.py").read_text() + textwrap.dedent(fault))
+    found = cli.run("mine.py", "-k", "layer_norm_grad/autodiff/float32")
+    assert [case.split("/")[-1] for case in found.cases("passed")] == ["frozen-gamma", "frozen-x"]
+    assert len(found.cases("failed")) == 2
+
+
+def test_a_case_file_of_format_3_replays(cli):
+    saved = Path(__file__).parent.parent / "reports" / "format-3" / "case.npz"
+    Path("mine.py").write_text(FUNCTION.format(FROZEN_GAMMA_IS_ABSENT, APPLY))
+    assert cli.run("mine.py", "--replay", saved).code == 1
+    assert cli.run("torch", "--replay", saved).code == 0
+    assert "cannot be called so that" in cli.run("sound:two-pass", "--replay", saved).text
