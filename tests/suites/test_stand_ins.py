@@ -211,6 +211,8 @@ def test_a_declined_case_stays_declined_and_drawn_ones_are_accepted(cli):
     kernel = candidate(
         f"supports = lambda case: {ONE_WIDTH} and case.epsilon == 0.001 and case.center"
     )
-    result = cli.run(kernel, "-k", "bfloat16 and (workspace or any-) and not 523x")
-    assert result.cases("declined") == ["layer_norm/workspace/bfloat16/16x128"]
-    assert len(result.cases("passed")) == 3
+    result = cli.run(kernel, "-k", "bfloat16 and (workspace or any-)")
+    assert result.cases("declined") == [
+        f"layer_norm/workspace/bfloat16/{shape}" for shape in ("16x128", "523x512")
+    ]
+    assert len(result.cases("passed")) == 5
