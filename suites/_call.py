@@ -17,7 +17,7 @@ USUAL_EPSILON = 1e-5
 COMMON_EPSILONS = (USUAL_EPSILON, 1e-6, 1e-12, 1e-3, 0.0)
 
 # Calls that differ only in these share their gold, which is kept under each reduction's name.
-_SAME_GOLD = {"reduction", "in_place", "interrupted", "other_threads", "usage"}
+_SAME_GOLD = {"reduction", "in_place", "interrupted", "other_settings", "other_threads", "usage"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,9 @@ class Call:
     in_place: bool = False
     """The values are written into the arrays of the previous call, as an optimizer does."""
     interrupted: bool = False
-    """Other inputs' forward passes run just before this gradient, as in any deep model."""
+    """Another input's forward pass runs just before this gradient, as in any deep model."""
+    other_settings: bool = False
+    """That forward pass has another shape and epsilon too, as a norm of queries and keys has."""
     other_threads: bool = False
     """The call is made in another process, which has a different number of threads."""
     tiles: int = 1

@@ -27,7 +27,7 @@ from normcheck.suites._usages import USAGES
 
 _LATEST_VERSION = 3
 # The version that added each field of a call, and each layout.
-_FIELDS, _LAYOUTS = {"marks": 2, "usage": 3}, {"cropped": 2, "expanded": 3}
+_FIELDS, _LAYOUTS = {"marks": 2, "usage": 3, "other_settings": 3}, {"cropped": 2, "expanded": 3}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from normcheck.suites._process import Launch
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites._stand_ins import StandIns
 from normcheck.suites._subject import Subject
-from normcheck.suites._usages import USAGES
+from normcheck.suites._usages import GRAD_MODE, USAGES
 
 _MOST_ELEMENTS_BESIDE_OTHERS = 2**30
 
@@ -60,7 +60,7 @@ class Examiner:
 
     def check(self, *calls: Call) -> None:
         """Makes the calls in order. Each must meet the contract, and leave the others intact."""
-        self._judge(calls)
+        self._judge_in_each_mode(calls)
         self._conclude()
 
     def check_for_all(self, strategy: Callable[..., Any], examples: int) -> None:
@@ -68,7 +68,7 @@ class Examiner:
 
         def conforms(call: Call) -> None:
             if not self._verdict or self._verdict.status != FAILED:
-                self._judge((call,))
+                self._judge_in_each_mode((call,))
 
         count = examples * (10 if self.settings.full else 1)
         calls = strategy(self.recipe, self.settings, self.stand_ins)
@@ -85,6 +85,15 @@ class Examiner:
             "symptom": verdict.symptom,
             "error_over_bound": verdict.error_over_bound,
         }
+
+    def _judge_in_each_mode(self, calls: tuple[Call, ...]) -> None:
+        """In PyTorch, a kernel often has one forward pass for inference and one for training."""
+        self._judge(calls)
+        can_use = self._subject.description.can_use
+        others = [c.but(usage=GRAD_MODE) if can_use(c.op, GRAD_MODE) else c for c in calls]
+        is_new = any(a.usage != b.usage for a, b in zip(calls, others, strict=True))
+        if is_new and self._verdict and self._verdict.status == PASSED:
+            self._judge(tuple(others))
 
     def _judge(self, calls: tuple[Call, ...]) -> None:
         deaths = self._dossier.deaths

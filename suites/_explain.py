@@ -10,8 +10,9 @@ import numpy as np
 from normcheck.suites import _shrink
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._diagnose import likely_cause
-from normcheck.suites._judge import Verdict, judge
+from normcheck.suites._judge import PASSED, Verdict, judge
 from normcheck.suites._subject import Subject
+from normcheck.suites._usages import GRAD_MODE
 
 _SECONDS = 6.0  # For each of the two searches: a smaller input, and the earlier calls that matter.
 _REPEATS = 50
@@ -102,8 +103,11 @@ def _with_cause(
 ) -> Explanation:
     if len(calls) > 1:
         return Explanation(calls, verdict, _STATE if verdict.worst else "")
-    cause = ""
-    if verdict.worst or calls[0].layouts or calls[0].usage:
-        for call in (calls[0], original):
+    cause, (first,) = "", calls
+    is_inference = not first.usage and subject.description.can_use(first.op, GRAD_MODE)
+    if is_inference and judge(subject, [first.but(usage=GRAD_MODE)], level).status == PASSED:
+        return Explanation(calls, verdict, "it is right, unless it runs under torch.no_grad()")
+    if verdict.worst or first.layouts or first.usage:
+        for call in (first, original):
             cause = cause or likely_cause(call, level, lambda c: judge(subject, [c], level))
     return Explanation(calls, verdict, cause)

@@ -56,7 +56,7 @@ def usages(settings: Settings) -> Recipes:
         needed = {"gamma": "noise"} if usage.frozen else {}
         if usage.frozen in (("gamma",), ("beta",)):
             needed["beta"] = "noise"
-        if bool(op.forward) != (name == GRAD_MODE) and (op.centres or "beta" not in needed):
+        if op.forward and name != GRAD_MODE and (op.centres or "beta" not in needed):
             yield replace(recipe(op, dtype, shape, name, **needed), usage=name, any_dtype=True)
 
 

@@ -17,6 +17,7 @@ import normcheck
 from normcheck.suites import _cores, _machine
 from normcheck.suites._host.candidate import AUTODIFF, CandidateError, built_in_names
 from normcheck.suites._host.wire import Wire
+from normcheck.suites._ops import OPS
 from normcheck.suites._usages import GRAD_MODE, TWICE, USAGES
 
 # The child loads this very copy of normcheck, without putting its folder on the module path.
@@ -95,7 +96,9 @@ class Description:
             return False
         if usage == TWICE and set(self.overwrites) - {"dy"}:  # The first pass may spoil them.
             return False
-        return self.routes[op] == [op if usage == GRAD_MODE else AUTODIFF]
+        if usage == GRAD_MODE:
+            return self.routes.get(op) == [op] and OPS[op].outputs == ("y",)
+        return self.routes.get(op) == [AUTODIFF]
 
     def can_express(self, layout: str) -> bool:
         return not layout or (self.has_negative_strides if layout == "reversed" else self.has_views)

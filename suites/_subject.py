@@ -40,7 +40,8 @@ class Subject:
             self._remember(call)
         compiled = self._compiled[process]
         signature = (
-            *(call.op, call.epsilon, call.reduction, call.abs, call.tiles, call.usage),
+            *(call.op, call.epsilon, call.reduction, call.abs, call.tiles),
+            *(call.usage, call.other_settings),
             *((n, a.shape, a.dtype, call.layouts.get(n)) for n, a in call.arrays.items()),
         )
         # A kernel may build itself at its first call, and compile again for each new signature.

@@ -144,8 +144,9 @@ class Candidate:
         present = [a for a in given if a not in frozen(values["usage"])]
 
         def function(*tensors: Any) -> Any:
-            pairs, writable = zip(present, tensors, strict=True), self.framework.writable
-            arrays = {a: writable(t) if a in self.overwrites else t for a, t in pairs}
+            arrays = {a: values[a] for a in given} | dict(zip(present, tensors, strict=True))
+            for name in arrays.keys() & self.overwrites:
+                arrays[name] = self.framework.writable(arrays[name])
             return compiled(arrays) if compiled else self.direct(forward, {**values, **arrays})
 
         y, pullback = self.framework.vjp(function, [values[a] for a in present], values["usage"])

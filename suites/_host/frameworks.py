@@ -121,7 +121,7 @@ class Torch(Framework):
         return flat.as_strided(shape, strides, offset)
 
     def writable(self, tensor: Any) -> Any:
-        # An in-place operation on a leaf of the graph is an error.
+        # An in-place operation is an error on a leaf of the graph, and has its own rules on a view.
         return self._attach(tensor.detach(), tensor)
 
     @functools.cached_property

@@ -31,7 +31,7 @@ class Runner:
         candidate.get_ready(call, route)
         stale = self._place(call)
         values = call.to_dict() | {name: placed.value for name, placed in self._placed.items()}
-        between = (lambda: self._other_forwards(call, route)) if call.interrupted else None
+        between = (lambda: self._other_forward(call, route)) if call.interrupted else None
         try:
             returned = candidate.invoke(OPS[call.op], route, values, between)
         except NotDifferentiableError as error:
@@ -84,11 +84,12 @@ class Runner:
             if not same_bits(_received(name, value), before)
         ]
 
-    def _other_forwards(self, call: Call, route: str) -> None:
-        """One with other values, then one with another shape and epsilon too, as a QK-norm has."""
+    def _other_forward(self, call: Call, route: str) -> None:
         changed: Any = {n: (1 - np.roll(a, 1) / 4).astype(a.dtype) for n, a in call.arrays.items()}
         alike = call.but(**changed | {"dy": None}, layouts={}, usage="")
-        self._forward(alike, route)
+        if not call.other_settings:
+            self._forward(alike, route)
+            return
         shape = (13, 33) if call.shape == (16, 128) else (16, 128)
         resized: Any = {
             name: np.resize(array, shape if name == "x" else shape[-1:])

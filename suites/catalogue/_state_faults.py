@@ -135,3 +135,15 @@ class EpsilonSavedGlobally(Norm):
         self.epsilon = epsilon
         y = self.layer_norm(x, gamma, beta, epsilon)
         return y, lambda dy: self.layer_norm_grad(dy, x, gamma, self.epsilon)
+
+
+@faulty("layer_norm_vjp")
+class LatestStatisticsKept(_Remembering):
+    """The backward pass computes them anew, unless the last forward pass had its shape."""
+
+    def affine(self, rows: Array, mean: Array, r: Array, gamma: Array, beta: Array) -> Array:
+        self.memory = {mean.shape: (mean, r)}
+        return super().affine(rows, mean, r, gamma, beta)
+
+    def saved(self, mean: Array, r: Array) -> tuple[Array, Array]:
+        return self.memory.get(mean.shape, (mean, r))

@@ -76,7 +76,8 @@ def test_large_reductions_share_nothing_but_their_arguments(candidate, recipe):
 
 @cases("interleaved", _norm_grid.gradients)
 def test_a_backward_pass_belongs_to_its_own_forward_pass(candidate, recipe):
-    candidate.check(recipe.call().but(interrupted=True))
+    call = recipe.call().but(interrupted=True)
+    candidate.check(call, call.but(other_settings=True))
 
 
 @cases("repeats", _norm_grid.all_paths, _reduction_grid.sequences)

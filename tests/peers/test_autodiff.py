@@ -88,13 +88,28 @@ def test_a_fault_of_one_usage_fails_there_alone_and_replays(cli, methods, result
 
 
 @pytest.mark.parametrize(
-    ("wrong_if", "case"),
-    [("not mode", "shapes/float32/2x3x4/noise"), ("mode", "autodiff/float32/16x128/grad-mode")],
+    ("wrong_if", "words"), [("not", "it runs under"), ("", "the forward pass")]
 )
-def test_the_forward_pass_runs_with_and_without_no_grad(cli, wrong_if, case):
-    result = f"{APPLY} + ({wrong_if.replace('mode', 'torch.is_grad_enabled()')})"
-    found = run(cli, result=result, select="rms_norm/ and (16x128/grad-mode or 2x3x4/noise)")
-    assert found.cases("failed") == [f"rms_norm/{case}"]
+def test_each_forward_case_runs_with_and_without_no_grad(cli, wrong_if, words):
+    result = f"{APPLY} + ({wrong_if} torch.is_grad_enabled())"
+    found = run(cli, result=result, select="rms_norm/values/float32/13x33/noise")
+    assert (found.code, len(found.cases("failed"))) == (1, 1)
+    assert f"it is right, unless {words}" in found.text
+
+
+def test_a_frozen_x_may_be_overwritten_by_a_function_with_two_results(cli):
+    methods = """
+    @staticmethod
+    def forward(ctx, x, gamma, epsilon):
+        ctx.mark_dirty(x.copy_(Sound.forward(ctx, x.clone(), gamma, epsilon)))
+        return x, torch.zeros(1)
+
+    backward = staticmethod(lambda ctx, dy, _: Sound.backward(ctx, dy))
+
+OVERWRITES = "x"
+"""
+    found = run(cli, methods, f"{APPLY}[0]")
+    assert (found.code, found.cases("failed")) == (0, [])
 
 
 def test_a_kernel_may_refuse_a_changed_y(cli):

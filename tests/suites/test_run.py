@@ -299,3 +299,15 @@ def test_a_process_ends_after_a_case_that_needs_memory_to_itself(cli, monkeypatc
     sizes, processes = np.loadtxt("calls", int).T
     assert set(sizes) == {0, 24}
     assert list(processes[1:] != processes[:-1]) == list(sizes[:-1] == 24)
+
+
+def test_a_forward_pass_with_other_settings_gets_the_time_to_compile(cli):
+    source = """
+        import functools, time
+        from normcheck.suites.catalogue._norm import Norm
+        build = functools.cache(lambda epsilon: time.sleep(1))
+        def layer_norm_vjp(x, gamma, beta, epsilon):
+            build(epsilon)
+            return Norm().layer_norm_vjp(x, gamma, beta, epsilon)
+    """
+    assert cli.run(candidate(source), "--timeout=0.5", "-k", "interleaved/float32/13x33").code == 0
