@@ -5,7 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -15,7 +15,7 @@ from normcheck.suites._contestant import Contestant, interleave, note_caveat, tr
 from normcheck.suites._evidence import STRETCHES_IN_VISIT, Evidence
 from normcheck.suites._generations import Generation, Generations
 from normcheck.suites._heap_luck import HeapLuck, room_for
-from normcheck.suites._process import Launch
+from normcheck.suites._process import Description, Launch
 from normcheck.suites._round_length import Rounds
 from normcheck.suites._timed_stand_ins import with_stand_ins
 from normcheck.suites._untimed import Standing, hangs_on_memory, judge_untimed, shortage
@@ -85,21 +85,21 @@ class Gate:
         selected = [w for w in workloads if self._is_selected(w.id)]
         return [_Case(w, Evidence(self._threshold), HeapLuck(self._threshold)) for w in selected]
 
+    def _is_needed(self, workload: Workload, sides: Sequence[Description]) -> bool:
+        """Where `together` is just forward plus backward, it would only widen every interval."""
+        if workload.step != "together" or self._always_together:
+            return True
+        differs = any(side.has_training_forward(workload.op) for side in sides)
+        return differs and self._is_selected(replace(workload, step="backward").id)
+
     def _run(self, budget: float | None, say: Callable[[str], None]) -> None:
         generation = self._generations.next(0)
         sides = [side.start() for side in generation.sides]
         for side, name in zip(sides, ("BASE", "HEAD"), strict=True):
             self.notes += [f"{name} ran {side.circumstances}", *side.warnings(name)]
         self._refilled = [name for side in sides for name in side.overwrites]
-        # Where it is only forward plus backward, one more case would just widen every interval.
-        needed = [
-            w
-            for w in self._workloads
-            if w.step != "together"
-            or self._always_together
-            or any(side.has_training_forward(w.op) for side in sides)
-        ]
-        self._cases = self._selected(with_stand_ins(needed, generation.sides, self.notes.append))
+        workloads = with_stand_ins(self._workloads, generation.sides, self.notes.append)
+        self._cases = self._selected([w for w in workloads if self._is_needed(w, sides)])
         routes = [side.routes for side in sides]
         selected = [case.workload for case in self._cases]
         require_memory_for(w for w in selected if any(map(w.is_offered, routes)))

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -66,6 +66,14 @@ class Workload:
     def traffic(self) -> int:
         """The least bytes that must move: x and y; x, dy and dx; both of those; or x alone."""
         return self.input_bytes * {"forward": 2, "backward": 3, "together": 5}.get(self.step, 1)
+
+    @property
+    def halves(self) -> "list[Workload]":
+        """The forward and the backward case that `together` consists of."""
+        if self.step != "together":
+            return []
+        forward = replace(self, op=str(OPS[self.op].forward), step="forward")
+        return [forward, replace(self, step="backward")]
 
     def identity(self) -> dict[str, object]:
         shape = {"shape": shape_text(self.shape), "width": self.shape[1]}

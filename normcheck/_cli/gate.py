@@ -78,7 +78,8 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     common = Launch("", arguments.device, arguments.timeout, gpu)
 
     def is_expected(side: Contestant, workload: Workload) -> bool:
-        return any(entry.matches(side.process.launch.spec, workload.id) for entry in entries)
+        spec, ids = side.process.launch.spec, [each.id for each in (workload, *workload.halves)]
+        return any(entry.matches(spec, case) for entry in entries for case in ids)
 
     warnings: list[str] = []
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:

@@ -3,26 +3,34 @@
 import statistics
 from collections.abc import Callable
 
-_FACTOR, _MARGIN_SECONDS = 4, 1e-4  # Far beyond what cold caches and sleeping threads cost.
+import numpy as np
+
+from normcheck.reference._dtypes import Array
+
+Write = Callable[[Array], None]
+
 _TRIALS = 5
 
 
 def is_far_slower(seconds: float, usual: float) -> bool:
-    return seconds > _FACTOR * usual + _MARGIN_SECONDS
+    """By more than noise, in every one of the trials, could explain."""
+    return seconds > min(4 * usual + 1e-4, 10 * usual)
 
 
 def lead_of_repeats(
-    once: Callable[[], float], renew: Callable[[], object], disturb: Callable[[], object]
+    once: Callable[[], float], x: Array, renew: Write, disturb: Write
 ) -> float | None:
     """How many times faster a call on unchanged inputs is, if only a cache can explain that.
 
-    `renew` writes the inputs again. `disturb` does the same work, but on other memory.
+    `renew` writes values into x. `disturb` writes them elsewhere, which does the same to the
+    processor's caches and to the framework's threads.
     """
     fresh, repeated = [], []
-    for _ in range(_TRIALS):
-        renew()
+    for trial in range(_TRIALS):
+        values = np.roll(x, 1 + trial)
+        renew(values)
         fresh.append(once())
-        disturb()
+        disturb(values)
         repeated.append(once())
         if not is_far_slower(min(fresh), min(repeated)):
             return None

@@ -238,17 +238,15 @@ def _import_file(path: Path) -> ModuleType:
     name = path.stem
     is_free = name.isidentifier() and name not in sys.modules
     other = importlib.util.find_spec(name) if is_free else None
-    if is_free and not other:
-        sys.path.insert(0, str(path.parent))
-    elif other and not other.origin:  # A mere folder of that name, often the file's own.
-        importlib.import_module(name)
-        name = "normcheck_candidate"
+    if is_free and not (other and other.origin):
         sys.path.insert(0, str(path.parent))
     else:
-        name = "normcheck_candidate"
+        name, other = "normcheck_candidate", None
         sys.path.append(str(path.parent))
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
+    if other:  # A mere folder of that name, often the file's own. Its modules stay importable.
+        module.__path__ = list(other.submodule_search_locations or ())
     # No bytecode cache: it would miss an edit that keeps the size, within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module

@@ -6,19 +6,20 @@ from typing import Any
 
 from normcheck.reference import ALLOWED_NORMS, ALLOWED_REDUCTIONS
 from normcheck.suites._call import Call
-from normcheck.suites._host.candidate import REDUCE_ALL, Candidate, Case, named
+from normcheck.suites._host.candidate import AUTODIFF, REDUCE_ALL, Candidate, Case, named
 from normcheck.suites._ops import OPS, Op
 
 ALL_REDUCTIONS = "all"
 NAMES = ALLOWED_REDUCTIONS + ALLOWED_NORMS
 
 Arrays = dict[str, Any]
+Run = Callable[[Any], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Step:
     route: str
-    run: Callable[[Any], dict[str, Any]]
+    run: Run
     """Timed. It takes what `setup` returns, and gives the outputs by name."""
     setup: Callable[[Arrays], Any] = lambda arrays: arrays
 
@@ -42,7 +43,8 @@ def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
     op, module = OPS[call.op], candidate.module
     route = _route(candidate, op)
     compiled = getattr(module, "COMPILE", lambda function: function)
-    constants = call.to_dict()
+    # A compiler would try to trace the call's own arrays.
+    constants = call.to_dict() | dict.fromkeys(call.arrays)
 
     def invoke(arrays: Arrays) -> dict[str, Any]:
         return candidate.invoke(op, route, constants | arrays)
@@ -55,33 +57,53 @@ def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
 
     if call.reduction == ALL_REDUCTIONS:
         return Step(route, compiled(all_reductions))
-    if not op.forward or (together != (route == op.name)):
+    if not op.forward or (route == op.name and not together):
         return Step(route, compiled(invoke))
     forward = OPS[op.forward]
-    if together:
-        first = candidate.routes[forward.name][0]
-        spoilt = [name for name in candidate.overwrites if name in forward.arguments]
+    if route == op.name:
+        return _two_calls(candidate, route, forward, constants, invoke, compiled)
+    # torch.compile takes the forward function, and makes the backward pass from it.
+    is_compiled_torch = hasattr(module, "COMPILE") and candidate.framework.module == "torch"
+    if together and not (route == AUTODIFF and is_compiled_torch):
+        return Step(route, compiled(invoke))
 
-        def both(arrays: Arrays) -> dict[str, Any]:
-            own = {name: arrays[name] for name in call.arrays}
-            spare = {name: arrays[f"spare {name}"] for name in spoilt if name in own}
-            return candidate.invoke(forward, first, constants | own | spare) | invoke(own)
-
-        def with_spares(arrays: Arrays) -> Arrays:
-            """The gradient function needs what the forward pass overwrites."""
-            spares = {f"spare {name}": arrays[name] * 1 for name in spoilt if name in arrays}
-            candidate.framework.wait(spares)
-            return arrays | spares
-
-        return Step(route, compiled(both), with_spares)
-
-    # The backward pass alone, of a forward pass that runs untimed before each one. As an argument,
-    # epsilon would be traced, and a kernel that needs its value would seem to have no gradient.
+    # As an argument, epsilon would be traced, and a kernel that needs its value would fail.
     function = compiled(lambda arrays: candidate.direct(forward, constants | arrays))
 
+    def both(arrays: Arrays) -> dict[str, Any]:
+        y, pullback = candidate.vjp(op, route, constants | arrays, function)
+        return {"y": y, **named(pullback(arrays["dy"]), op)}
+
     def setup(arrays: Arrays) -> Any:
+        """For the backward pass alone, a forward pass runs untimed before each one."""
         y, pullback = candidate.vjp(op, route, constants | arrays, function)
         candidate.framework.finish([y])
         return pullback, arrays["dy"]
 
+    if together:
+        return Step(route, both)
     return Step(route, lambda ready: named(ready[0](ready[1]), op), setup)
+
+
+def _two_calls(
+    candidate: Candidate,
+    route: str,
+    forward: Op,
+    constants: Arrays,
+    gradient: Run,
+    compiled: Callable[[Run], Run],
+) -> Step:
+    """The forward function, then the gradient function, which needs what that one overwrites."""
+    first = candidate.routes[forward.name][0]
+    spoilt = [name for name in candidate.overwrites if name in forward.arguments]
+
+    def setup(arrays: Arrays) -> Arrays:
+        spares = {f"spare {name}": arrays[name] * 1 for name in spoilt if name in arrays}
+        candidate.framework.wait(spares)
+        return arrays | spares
+
+    def both(arrays: Arrays) -> dict[str, Any]:
+        spares = {name: arrays[f"spare {name}"] for name in spoilt if name in arrays}
+        return candidate.invoke(forward, first, constants | arrays | spares) | gradient(arrays)
+
+    return Step(route, compiled(both), setup)

@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -136,15 +137,25 @@ class _Bench:
     def lead_of_repeats(self) -> float | None:
         """Comes after a check with new values. None unless the kernel caches its result."""
         call, usual = self._call, self._medians and statistics.median(self._medians)
-        if not (usual and caching.is_far_slower(self._checked_seconds, usual)):
+        if "x" in self._refilled or not (
+            usual and caching.is_far_slower(self._checked_seconds, usual)
+        ):
             return None
-        return caching.lead_of_repeats(
-            self._once,
-            renew=lambda: self._place(["x"]),
-            disturb=lambda: self._candidate.framework.wait(
-                place(self._candidate.framework, call.x, call.tiles).value
-            ),
+        framework, placed = self._candidate.framework, self._placed
+        others = {"x": place(framework, call.x, call.tiles)}
+
+        def write(where: dict[str, Placed], values: Array) -> None:
+            if framework.has_views:
+                where["x"].refill(values)
+            else:
+                where["x"] = place(framework, values, call.tiles)
+            framework.wait(where["x"].value)
+
+        lead = caching.lead_of_repeats(
+            self._once, call.x, partial(write, placed), partial(write, others)
         )
+        self._place(["x"])
+        return lead
 
     def round(self, seconds: float) -> list[float]:
         """The time of a call that warms the caches, then of each in about so many seconds."""

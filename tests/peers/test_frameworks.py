@@ -104,3 +104,14 @@ def test_under_autograd_a_kernel_that_works_in_place_gets_its_input_and_no_copy(
     )
     result = cli.run("mine.py", "-k", "layer_norm_grad/layouts/float32 or interleaved/float32")
     assert (result.code, bool(result.cases("passed"))) == (0, True), result.text
+
+
+@pytest.mark.parametrize("gradient", ["", "rms_norm_grad = lambda dy, x, gamma, e: (0 * x, gamma)"])
+def test_every_step_can_be_compiled_as_one_graph_by_pytorch(cli, gradient):
+    Path("known").write_text("*" * bool(gradient))
+    Path("mine.py").write_text(
+        "import torch\nfrom normcheck.suites.candidates.torch import FRAMEWORK, rms_norm\n"
+        f"COMPILE = torch.compile(fullgraph=True, backend='eager')\n{gradient}"
+    )
+    result = cli("bench", "mine.py", *QUICK_BENCH, "--expect-failures=known")
+    assert [bool(seconds) for seconds in result.table("bench.csv")["median_seconds"]] == [True] * 3

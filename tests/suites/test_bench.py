@@ -171,28 +171,28 @@ def test_the_gradient_of_a_kernel_that_works_in_place_gets_the_original_x(cli):
 
 
 @pytest.mark.parametrize(
-    ("is_slow", "status"),
-    [("key != kept", "wrong"), ("time.monotonic() > last + 0.03", "timed")],
-    ids=["cached", "slow to wake"],
+    ("key", "status"),
+    [
+        ("writes[id(x)]", "wrong"),
+        ("x.tobytes()", "wrong"),
+        ("writes.total()", "timed"),
+    ],
+    ids=["by version", "by content", "disturbed by any write"],
 )
-def test_a_result_that_is_kept_until_its_input_changes_gets_no_time(cli, is_slow, status):
+def test_a_result_that_is_kept_until_its_input_changes_gets_no_time(cli, key, status):
     # The count of writes stands for the version counter of PyTorch.
     source = f"""
-        import time
+        import collections, time
         from normcheck.suites._host.layouts import Placed
-        writes, kept, last = [], None, 0
+        writes, kept = collections.Counter(), None
         def refill(self, *arguments, real=Placed.refill):
-            writes.append(time.sleep(0.04))
+            writes[id(self.value)] += 1
             real(self, *arguments)
-        def place(self, real=Placed._place):
-            time.sleep(0.04)
-            real(self)
-        Placed.refill, Placed._place = refill, place
+        Placed.refill = refill
         def layer_norm(x, *rest):
-            global kept, last
-            key = id(x), len(writes)
-            time.sleep(0.05 * ({is_slow}))
-            kept, last = key, time.monotonic()
+            global kept
+            time.sleep(0.05 * ({key} != kept))
+            kept = {key}
             return right(x, *rest)
     """
     result = cli("bench", candidate(source), *QUICK_BENCH)

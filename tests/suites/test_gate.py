@@ -199,8 +199,15 @@ TRAINS = """
 
 def test_a_slower_forward_pass_for_training_is_a_regression(cli):
     sides = candidate(TRAINS.format(0), "base.py"), candidate(TRAINS.format(0.1), "head.py")
-    table = cli("gate", *sides, *QUICK, "-k", "grad/ and not backward").table("gate.csv")
-    assert table[["step", "verdict"]].to_numpy().tolist() == [["together", "regression"]]
+    table = cli("gate", *sides, *QUICK, "-k", "grad/").table("gate.csv")
+    assert list(table["step"][table["verdict"] == "regression"]) == ["together"]
+
+
+@pytest.mark.parametrize("flag", ["--expect-failures=known", "-k=not backward"])
+def test_what_excuses_a_backward_case_excuses_it_with_its_forward_pass(cli, flag):
+    Path("known").write_text("*/backward/*")
+    side = candidate(TRAINS.format(0).replace("g.astype", "2 * g.astype"))
+    assert cli("gate", side, side, *QUICK, "--threshold=100000", flag).code == 0
 
 
 @pytest.mark.parametrize(("words", "step"), [("not", "backward"), ("together and not", "together")])

@@ -162,9 +162,9 @@ def test_a_head_that_loads_an_outdated_copy_of_its_package_says_so(cli, monkeypa
 
 
 def test_a_revisions_candidate_in_a_folder_of_its_own_name_imports_its_neighbour(cli):
-    candidate(name="norm/helper.py")
+    candidate("from norm import SCALE", "norm/helper.py")
     Path("helper.py").write_text("")
-    Path("norm/norm.py").write_text("from helper import layer_norm")
+    Path("norm/norm.py").write_text("SCALE = 1\nfrom helper import layer_norm")
     git("init")
     commit()
     result = cli("gate", "git:HEAD:norm/norm.py", "norm/norm.py", *QUICK, "--threshold=100000")
