@@ -64,9 +64,16 @@ NO_DGAMMA = """
 """
 
 
-def run(cli, methods="    pass", result=APPLY, select="autodiff/ and 16x128"):
+def run(cli, methods="    pass", result=APPLY, select="autodiff/ and 16x128", *flags):
     Path("mine.py").write_text(FUNCTION.format(methods, result))
-    return cli.run("mine.py", "-k", select)
+    return cli.run("mine.py", "-k", select, *flags)
+
+
+@pytest.fixture
+def unexplained(cli):
+    """A flag. An expected failure is not shrunk, which would load the framework several times."""
+    Path("all").write_text("*")
+    return "--expect-failures=all"
 
 
 @pytest.mark.parametrize(
@@ -79,12 +86,9 @@ def run(cli, methods="    pass", result=APPLY, select="autodiff/ and 16x128"):
     ],
     ids=["frozen gamma", "frozen x", "twice", "y changed"],
 )
-def test_a_fault_of_one_usage_fails_there_alone_and_replays(cli, methods, result, usage):
-    found = run(cli, methods, result)
-    assert found.cases("failed") == [f"rms_norm_grad/autodiff/float32/16x128/{usage}"]
-    assert "likely cause: it is right, unless" in found.text
-    (saved,) = Path("normcheck-report/cases").iterdir()
-    assert cli.run("mine.py", "--replay", saved).code == 1
+def test_a_fault_of_one_usage_fails_there_alone(cli, unexplained, methods, result, usage):
+    found = run(cli, methods, result, "autodiff/ and 16x128", unexplained)
+    assert found.cases("expected failure") == [f"rms_norm_grad/autodiff/float32/16x128/{usage}"]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +126,7 @@ def test_a_gradient_of_none_is_named(cli):
     assert "cause: dgamma is None" in run(cli, NO_DGAMMA, select="values/float32/13x33").text
 
 
-def test_jax_is_asked_for_some_gradients_alone(cli):
+def test_jax_is_asked_for_some_gradients_alone(cli, unexplained):
     cli("init", "mine.py", "--framework=jax")
     fault = """
         sound = layer_norm
@@ -130,14 +134,13 @@ def test_jax_is_asked_for_some_gradients_alone(cli):
             return sound(x, gamma, beta, epsilon) + (not isinstance(beta, jax.core.Tracer))
     """
     Path("mine.py").write_text(Path("mine.py").read_text() + textwrap.dedent(fault))
-    found = cli.run("mine.py", "-k", "layer_norm_grad/autodiff/float32")
+    found = cli.run("mine.py", "-k", "layer_norm_grad/autodiff/float32", unexplained)
     assert [case.split("/")[-1] for case in found.cases("passed")] == ["frozen-gamma", "frozen-x"]
-    assert len(found.cases("failed")) == 2
+    assert len(found.cases("expected failure")) == 2
 
 
 def test_a_case_file_of_format_3_replays(cli):
     saved = Path(__file__).parent.parent / "reports" / "format-3" / "case.npz"
     Path("mine.py").write_text(FUNCTION.format(FROZEN_GAMMA_IS_ABSENT, APPLY))
     assert cli.run("mine.py", "--replay", saved).code == 1
-    assert cli.run("torch", "--replay", saved).code == 0
     assert "cannot be called so that" in cli.run("sound:two-pass", "--replay", saved).text

@@ -198,7 +198,7 @@ TRAINS = """
 
 
 def test_a_slower_forward_pass_for_training_is_a_regression(cli):
-    sides = candidate(TRAINS.format(0), "base.py"), candidate(TRAINS.format(0.1), "head.py")
+    sides = candidate(TRAINS.format(0), "base.py"), candidate(TRAINS.format(0.03), "head.py")
     table = cli("gate", *sides, *QUICK, "-k", "grad/").table("gate.csv")
     assert list(table["step"][table["verdict"] == "regression"]) == ["together"]
 
