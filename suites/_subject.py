@@ -85,7 +85,7 @@ class Subject:
             raise DiedError("crash", "could not be started again", str(error)) from None
 
     def _remember(self, call: Call) -> None:
-        self.history.append(call.but())  # A copy, which does not keep the gold alive.
+        self.history.append(replace(call))  # A copy, which does not keep the gold alive.
         self._history_bytes += _bytes(call)
         while self._history_bytes > _MOST_HISTORY_BYTES:
             self._history_bytes -= _bytes(self.history.popleft())

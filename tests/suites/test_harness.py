@@ -1,16 +1,21 @@
 """Parts of the harness that no catalogue kernel exercises."""
 
 import tracemalloc
+import weakref
+from contextlib import closing
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from normcheck.suites import _known_faults, _norm_grid, _path_grid, _reduction_grid
+from normcheck.suites._call import Call
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import Framework, TensorFlow, to_numpy
+from normcheck.suites._process import Launch
 from normcheck.suites._settings import Recipe, Settings
+from normcheck.suites._subject import Subject
 from normcheck.suites.catalogue import KERNELS
 from tests.support import candidate, noise
 
@@ -139,3 +144,12 @@ def test_a_partial_is_a_function_and_a_long_double_is_a_result(cli):
 def test_empty_input_alone_earns_no_verdict(cli):
     kernel = candidate("supports = lambda case: 0 in case.shape")
     assert cli.run(kernel, "-k", "shapes/float32").code == 2
+
+
+def test_the_history_of_calls_keeps_no_gold_alive():
+    with closing(Subject(Launch("sound:two-pass"))) as subject:
+        call = Call("rms_norm", noise(2, 8), epsilon=1e-5)
+        gold = weakref.ref(call.memo("gold", lambda: np.ones(1)))
+        subject.call(call, "rms_norm")
+        del call
+        assert (len(subject.history), gold()) == (1, None)
