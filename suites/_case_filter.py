@@ -18,7 +18,7 @@ class CaseFilter:
         self._holds = parsed(expression)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        ids = [_case_id(item) for item in items]
+        ids = [case_id(item).lower() for item in items]
         is_in_an_id = functools.cache(lambda word: any(word in each for each in (*OPS, *ids)))
 
         def is_selected(item: pytest.Item, case: str) -> bool:
@@ -34,7 +34,7 @@ class CaseFilter:
         items[:] = [item for item, case in zip(items, ids, strict=True) if is_selected(item, case)]
 
 
-def _case_id(item: pytest.Item) -> str:
+def case_id(item: pytest.Item) -> str:
     if marker := item.get_closest_marker("api"):
-        return f"api/{marker.args[0]}/{item.name.removeprefix('test_')}".lower()
-    return item.name.rpartition(":")[2].removesuffix("]").lower() if ":" in item.name else ""
+        return f"api/{marker.args[0]}/{item.name.removeprefix('test_')}"
+    return item.name.rpartition(":")[2].removesuffix("]") if ":" in item.name else ""

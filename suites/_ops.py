@@ -83,3 +83,4 @@ OPS = {
     )
 }
 NORM_OPS = [op for op in OPS.values() if "gamma" in op.arguments]
+FUNCTIONS = (*OPS, *(f"{op.forward}_vjp" for op in OPS.values() if op.forward))

@@ -12,6 +12,7 @@ import pytest
 
 from normcheck.suites import _machine
 from normcheck.suites._call import shape_text
+from normcheck.suites._case_filter import case_id
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._examiner import Dossier, Examiner
 from normcheck.suites._host.candidate import CandidateError
@@ -212,6 +213,5 @@ def _identity(item: Any) -> dict[str, Any]:
             "shape": "any" if recipe.shape is None else shape_text(recipe.shape),
         }
     if marker := item.get_closest_marker("api"):
-        case = f"api/{marker.args[0]}/{item.name.removeprefix('test_')}"
-        return {"candidate": "fused", "case": case, "op": "api", "check": marker.args[0]}
+        return {"candidate": "fused", "case": case_id(item), "op": "api", "check": marker.args[0]}
     return {}

@@ -15,7 +15,7 @@ from normcheck.impl._toolchain import BuildError
 from normcheck.suites._call import ARRAYS, Call
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
-from normcheck.suites._ops import OPS, Op
+from normcheck.suites._ops import FUNCTIONS, OPS, Op
 from normcheck.suites._usages import frozen
 
 AUTODIFF = "autodiff"
@@ -88,8 +88,7 @@ class Candidate:
             raise CandidateError(f"FRAMEWORK is {name!r}, but: {error}") from None
         self.routes = {op.name: routes for op in OPS.values() if (routes := self._routes(op))}
         if not self.routes:
-            known = [*OPS, *(f"{op.forward}_vjp" for op in OPS.values() if op.forward)]
-            raise CandidateError(f"it defines none of the functions {', '.join(known)}")
+            raise CandidateError(f"it defines none of the functions {', '.join(FUNCTIONS)}")
 
     def supports(self, call: Call) -> bool:
         return not hasattr(self.module, "supports") or self.accepts(case_of(call, self.device))
@@ -109,8 +108,9 @@ class Candidate:
         route: str,
         values: Mapping[str, Any],
         between: Callable[[], Any] | None = None,
+        compiled: Any = None,
     ) -> dict[str, Any]:
-        """The outputs by name. `between` runs just before the backward pass."""
+        """The outputs by name. `between` runs before the backward pass; `compiled` is for `vjp`."""
         if route == REDUCE_ALL:
             return {
                 "value": self.module.reduce_all(values["x"], values["abs"])[values["reduction"]]
@@ -119,7 +119,7 @@ class Candidate:
             if between:
                 between()
             return named(self.direct(op, values), op)
-        y, pullback = self.vjp(op, route, values)
+        y, pullback = self.vjp(op, route, values, compiled)
         if not op.forward:
             return {"y": y}
         if between:

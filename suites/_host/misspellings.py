@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from normcheck.suites._ops import OPS
+from normcheck.suites._ops import FUNCTIONS
 
 # DEVICES is left out: many modules have a DEVICE of their own.
 _CONTRACT = (
-    *OPS,
-    *(f"{op.forward}_vjp" for op in OPS.values() if op.forward),
+    *FUNCTIONS,
     *("reduce_all", "supports", "FRAMEWORK", "OVERWRITES", "COMPILE", "EMULATED"),
 )
 

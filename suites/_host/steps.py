@@ -69,10 +69,8 @@ def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
 
     # As an argument, epsilon would be traced, and a kernel that needs its value would fail.
     function = compiled(lambda arrays: candidate.direct(forward, constants | arrays))
-
-    def both(arrays: Arrays) -> dict[str, Any]:
-        y, pullback = candidate.vjp(op, route, constants | arrays, function)
-        return {"y": y, **named(pullback(arrays["dy"]), op)}
+    if together:
+        return Step(route, lambda a: candidate.invoke(op, route, constants | a, compiled=function))
 
     def setup(arrays: Arrays) -> Any:
         """For the backward pass alone, a forward pass runs untimed before each one."""
@@ -80,8 +78,6 @@ def step_for(candidate: Candidate, call: Call, together: bool) -> Step:
         candidate.framework.finish([y])
         return pullback, arrays["dy"]
 
-    if together:
-        return Step(route, both)
     return Step(route, lambda ready: named(ready[0](ready[1]), op), setup)
 
 

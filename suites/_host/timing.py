@@ -141,19 +141,10 @@ class _Bench:
             usual and caching.is_far_slower(self._checked_seconds, usual)
         ):
             return None
-        framework, placed = self._candidate.framework, self._placed
-        others = {"x": place(framework, call.x, call.tiles)}
-
-        def write(where: dict[str, Placed], values: Array) -> None:
-            if framework.has_views:
-                where["x"].refill(values)
-            else:
-                where["x"] = place(framework, values, call.tiles)
-            framework.wait(where["x"].value)
-
-        lead = caching.lead_of_repeats(
-            self._once, call.x, partial(write, placed), partial(write, others)
-        )
+        others: dict[str, Placed] = {}
+        renew, disturb = (partial(self._write, where, "x") for where in (self._placed, others))
+        disturb(call.x)  # From now on it refills, as `renew` does.
+        lead = caching.lead_of_repeats(self._once, call.x, renew, disturb)
         self._place(["x"])
         return lead
 
@@ -201,12 +192,14 @@ class _Bench:
         return self._step.setup({name: placed.value for name, placed in self._placed.items()})
 
     def _place(self, names: list[str]) -> None:
-        framework = self._candidate.framework
         for name in names:
-            array, marks = self._call.arrays[name], self._call.marks
-            if name in self._placed and framework.has_views:
-                self._placed[name].refill(array, marks)
-            else:
-                tiles = self._call.tiles if name in ("x", "dy") else 1
-                self._placed[name] = place(framework, array, tiles, marks)
-            framework.wait(self._placed[name].value)
+            self._write(self._placed, name, self._call.arrays[name])
+
+    def _write(self, placed: dict[str, Placed], name: str, array: Array) -> None:
+        framework, marks = self._candidate.framework, self._call.marks
+        if name in placed and framework.has_views:
+            placed[name].refill(array, marks)
+        else:
+            tiles = self._call.tiles if name in ("x", "dy") else 1
+            placed[name] = place(framework, array, tiles, marks)
+        framework.wait(placed[name].value)
