@@ -65,6 +65,14 @@ class _Collector:
 
 def _rows(job: tuple[list[str], list[str]]) -> list[dict[str, Any]]:
     names, flags = job
+    if first := KERNELS[names[0]].first:
+        rows = _judged(names, [*flags, f"-k={first}"])
+        if any(row["status"] in ("failed", "error") for row in rows):
+            return rows
+    return _judged(names, flags)
+
+
+def _judged(names: list[str], flags: list[str]) -> list[dict[str, Any]]:
     collector = _Collector()
     code, output = run_suite(
         "conformance", [*(f"--candidate={n}" for n in names), *flags], [collector]

@@ -18,6 +18,7 @@ class Entry:
     functions: tuple[str, ...]
     is_sound: bool
     level: str
+    first: str
 
     def as_module(self) -> Any:
         kernel = self.kind()
@@ -33,20 +34,26 @@ class Entry:
 KERNELS: dict[str, Entry] = {}
 
 
-def faulty(*functions: str, level: str = "standard") -> Callable[[C], C]:
-    """A kernel that provides `functions`, and must fail at `level`."""
-    return _registering("faulty", functions, level)
+def faulty(*functions: str, level: str = "standard", first: str = "") -> Callable[[C], C]:
+    """A kernel that provides `functions`, and must fail at `level`.
+
+    To save time, the selftest starts with the cases whose ids contain `first`. Give none for a
+    kernel that keeps state between calls: it must be caught in the order of a user's run.
+    """
+    return _registering("faulty", functions, level, first)
 
 
 def sound(*functions: str, level: str = "standard") -> Callable[[C], C]:
     """A kernel that provides `functions`, and must pass at `level`."""
-    return _registering("sound", functions, level)
+    return _registering("sound", functions, level, "")
 
 
-def _registering(prefix: str, functions: tuple[str, ...], level: str) -> Callable[[C], C]:
+def _registering(
+    prefix: str, functions: tuple[str, ...], level: str, first: str
+) -> Callable[[C], C]:
     def register(kind: C) -> C:
         name = re.sub(r"(?<=.)(?=[A-Z])", "-", kind.__name__).lower()
-        KERNELS[f"{prefix}:{name}"] = Entry(kind, functions, prefix == "sound", level)
+        KERNELS[f"{prefix}:{name}"] = Entry(kind, functions, prefix == "sound", level, first)
         return kind
 
     return register

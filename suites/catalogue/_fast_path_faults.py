@@ -25,12 +25,12 @@ class _WithFastPath:
         return self._fast if is_fast else self._general
 
 
-@faulty("rms_norm")
+@faulty("rms_norm", first="non-finite/bfloat16/4x4096")
 class FastPathScrubsNan(_WithFastPath):
     fault = _value_faults.NanScrubbed
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="parameters/bfloat16/4x4096")
 class FastPathBetaNeedsGamma(_WithFastPath):
     fault = _value_faults.BetaNeedsGamma
 
@@ -40,11 +40,11 @@ class FastPathSavesGlobally(_WithFastPath):
     fault = _state_faults.StatisticsSavedGlobally
 
 
-@faulty("layer_norm_grad")
+@faulty("layer_norm_grad", first="parameters/bfloat16/4x4096")
 class FastPathDividesByGamma(_WithFastPath):
     fault = _gradient_faults.DividesByGamma
 
 
-@faulty("layer_norm_grad")
+@faulty("layer_norm_grad", first="column-sums/bfloat16/2049x128")
 class FastPathLosesLastRows(_WithFastPath):
     fault, block = _gradient_faults.LastRowsLost, 128

@@ -7,7 +7,7 @@ from normcheck.suites.catalogue._entry import faulty
 from normcheck.suites.catalogue._norm import Norm, Parameter
 
 
-@faulty("layer_norm_grad")
+@faulty("layer_norm_grad", first="values/float16/129x42")
 class ColumnSumsInHalfPrecision(Norm):
     """Each block of 64 rows is summed well, and the blocks are added up in the dtype of x."""
 
@@ -24,7 +24,7 @@ class StatisticsSavedInHalfPrecision(Norm):
         return self.narrowed(mean), self.narrowed(r)
 
 
-@faulty("layer_norm_grad")
+@faulty("layer_norm_grad", first="repeats/float32/2049x16")
 class LastRowsLost(Norm):
     """Above 2048 rows, each program takes the rounded-down share of the rows."""
 
@@ -54,7 +54,7 @@ class DividesByGamma(Norm):
         return super().input_gradient(dy, gamma, h * gamma / gamma, r)
 
 
-@faulty("layer_norm_grad")
+@faulty("layer_norm_grad", first="values/bfloat16/2x12288")
 class MeanTermLostInWideBfloat16(Norm):
     """With noise for dy, the lost term is smaller than the rounding of the result."""
 

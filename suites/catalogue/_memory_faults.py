@@ -18,14 +18,14 @@ def _memory_from(array: Array, count: int) -> Array:
     )
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="values/float32/70001x4")
 class RowIndexWraps(Norm):
     def load(self, x: Array) -> Array:
         rows = super().load(x)
         return rows[np.arange(len(rows)).astype(np.uint16)]
 
 
-@faulty("rms_norm")
+@faulty("rms_norm", first="paths/float32/527x8192")
 class OffsetWraps(Norm):
     """A byte offset of 24 bits, standing in for the 32 that the full profile goes past."""
 
@@ -43,7 +43,7 @@ class RowStrideAssumed(Norm):
         return super().load(_memory_from(x, x.size).reshape(x.shape) if adjacent else x)
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="layouts/float32/16x128")
 class AlignmentAssumed(Norm):
     """A vector load ignores the low bits of its address."""
 

@@ -98,7 +98,7 @@ class MatrixNorm(Reduction):
         return np.linalg.norm(x.reshape(self.given.shape), 2) if is_matrix else super().l2(x)
 
 
-@faulty("reduce")
+@faulty("reduce", first="values/bfloat16/13x33")
 class NarrowSum(Reduction):
     def sum(self, x: Array) -> Any:
         return x.astype(self.given.dtype).sum() if self.given.dtype.name == "bfloat16" else x.sum()
@@ -110,7 +110,7 @@ class NarrowAbs(Reduction):
         return super().load(np.asarray(np.abs(x)) if abs else x, False)
 
 
-@faulty("reduce")
+@faulty("reduce", first="integers/int32/13x33")
 class IntegerSumWraps(Reduction):
     def sum(self, x: Array) -> Any:
         is_input = self.given.dtype == np.int32 and np.array_equal(x, self.given.ravel())
@@ -135,13 +135,13 @@ class OnePassStd(Reduction):
         return np.sqrt(np.maximum(self.mean(x * x) - self.mean(x) ** 2, 0))
 
 
-@faulty("reduce")
+@faulty("reduce", first="paths/float16/1x262147")
 class LastBlockLost(Reduction):
     def sum(self, x: Array) -> Any:
         return x[: x.size // 4096 * 4096 if x.size > 65536 else None].sum()
 
 
-@faulty("reduce")
+@faulty("reduce", first="huge/float32/4108x4096")
 class GridCapped(Reduction):
     """At most 65535 blocks of 256 threads, and no loop over the rest."""
 
@@ -149,7 +149,7 @@ class GridCapped(Reduction):
         return super().l2(x[: 65535 * 256])
 
 
-@faulty("reduce")
+@faulty("reduce", first="huge/float32/4108x4096")
 class VectorPartialsLost(Reduction):
     """Its path for whole vectors has a second stage that reads only 1024 partial results."""
 
@@ -157,7 +157,7 @@ class VectorPartialsLost(Reduction):
         return super().max(x if x.size % 4 else x[: 1024 * 4096])
 
 
-@faulty("reduce")
+@faulty("reduce", first="huge/float32/1025x2048")
 class ThreadsShareAHalf(Reduction):
     """A large input goes to two threads, and the second lacks its offset."""
 
@@ -167,7 +167,7 @@ class ThreadsShareAHalf(Reduction):
         return 2 * self.sum(x[: x.size // 2]) / x.size
 
 
-@faulty("reduce")
+@faulty("reduce", first="huge/float32/1025x2048")
 class PartVariancesAveraged(Reduction):
     """A large input is split, and the differences between the parts' means are left out."""
 
@@ -176,7 +176,7 @@ class PartVariancesAveraged(Reduction):
         return sum(Reduction.variance(self, part) for part in parts) / len(parts)
 
 
-@faulty("reduce")
+@faulty("reduce", first="state/float32/16x128")
 class EmptyRemainderCounted(Reduction):
     """x[-0:] is all of x."""
 
@@ -214,7 +214,7 @@ class ResultNarrowed(Reduction):
         return np.float32(x.sum()) if self.given.dtype == np.float64 else x.sum()
 
 
-@faulty("reduce")
+@faulty("reduce", first="non-finite/float16/13x33")
 class HalfHasNoInfinity(Reduction):
     """Widens float16 by moving its bits, so infinity and NaN become large numbers."""
 
@@ -223,7 +223,7 @@ class HalfHasNoInfinity(Reduction):
         return np.nan_to_num(values, True, 98304, 65536, -65536) if x.dtype == "f2" else values
 
 
-@faulty("reduce")
+@faulty("reduce", first="non-finite/float64/13x33")
 class DoubleMinSkipsNan(Reduction):
     def min(self, x: Array) -> Any:
         return np.fmin.reduce(x, initial=np.inf) if x.dtype == np.float64 else super().min(x)

@@ -14,20 +14,20 @@ def _as_if_dense(x: Array) -> Array:
     return as_strided(x, (x.size,), (x.itemsize,))
 
 
-@faulty("reduce")
+@faulty("reduce", first="layouts/float16/16x128")
 class VectorPathChecksOneStride(Reduction):
     def load(self, x: Array, abs: bool) -> Array:
         has_vectors = x.size and x.strides[-1:] == (x.itemsize,) and x.shape[-1] % 8 == 0
         return super().load(_as_if_dense(x) if has_vectors and x.itemsize == 2 else x, abs)
 
 
-@faulty("reduce")
+@faulty("reduce", first="layouts/float32/259x1024")
 class ThreadedPathIgnoresStrides(Reduction):
     def load(self, x: Array, abs: bool) -> Array:
         return super().load(_as_if_dense(x) if x.size > 2**15 else x, abs)
 
 
-@faulty("reduce")
+@faulty("reduce", first="non-finite/float32/13x33")
 class AbsMaxSkipsNan(Reduction):
     """The kernel of its own that finds the scale for 8-bit floats."""
 
@@ -37,14 +37,14 @@ class AbsMaxSkipsNan(Reduction):
         return super().reduce(x, name, abs)
 
 
-@faulty("reduce")
+@faulty("reduce", first="workspace/float32/1x262147")
 class MergeSkipsNan(Reduction):
     def max(self, x: Array) -> Any:
         parts = np.array_split(x, x.size // 2**15 + 1)
         return np.fmax.reduce([Reduction.max(self, part) for part in parts])
 
 
-@faulty("reduce")
+@faulty("reduce", first="paths/float32/4x4096")
 class AtomicMaxLosesMinusZero(Reduction):
     """-0 is not below zero, so it is compared as a signed integer, and is the least of those."""
 
@@ -59,13 +59,13 @@ class MaxStartsFromLowestFinite(Reduction):
         return np.maximum(x.max(), np.finfo(x.dtype).min)
 
 
-@faulty("reduce")
+@faulty("reduce", first="non-finite/float32/13x33")
 class ProductStopsAtZero(Reduction):
     def prod(self, x: Array) -> Any:
         return 0.0 if (x == 0).any() else x.prod()
 
 
-@faulty("reduce")
+@faulty("reduce", first="integers/int8/13x33")
 class IntegerPaddingIsZero(Reduction):
     """Integers have no infinity to pad with."""
 
@@ -73,7 +73,7 @@ class IntegerPaddingIsZero(Reduction):
         return super().max(x if is_float(self.given.dtype) else np.pad(x, (0, -x.size % 64)))
 
 
-@faulty("reduce")
+@faulty("reduce", first="integers/int8/1x262147")
 class ByteSquaresWrap(Reduction):
     def l2(self, x: Array) -> Any:
         if self.given.itemsize > 1:
@@ -81,7 +81,7 @@ class ByteSquaresWrap(Reduction):
         return np.sqrt(np.square(x.astype(np.int32)).sum(dtype=np.int32))
 
 
-@faulty("reduce")
+@faulty("reduce", first="huge/uint8/66x262147")
 class ByteSumWraps(Reduction):
     """Its 32 bits last for all but a large image."""
 

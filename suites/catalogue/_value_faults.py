@@ -43,7 +43,7 @@ class PaddingLanesCounted(Norm):
         return np.square(padded(rows, 8) - mean).sum(1, keepdims=True) / rows.shape[1]
 
 
-@faulty("rms_norm")
+@faulty("rms_norm", first="values/float32/4x1025")
 class RemainderLeftOut(Norm):
     """The squares after the last whole vector are not summed, in rows wider than a block."""
 
@@ -53,7 +53,7 @@ class RemainderLeftOut(Norm):
         return np.square(used).sum(1, keepdims=True) / width
 
 
-@faulty("rms_norm", "layer_norm_grad")
+@faulty("rms_norm", "layer_norm_grad", first="values/float32/2x132096")
 class SplitRowPartsLost(Norm):
     """Blocks share a wide row of whole vectors, and only 64 of their sums are added up."""
 
@@ -71,7 +71,7 @@ class RemainderLacksBeta(Norm):
         return super().affine(rows, mean, r, gamma, beta)
 
 
-@faulty("rms_norm")
+@faulty("rms_norm", first="repeats/float32/259x1024")
 class PersistentLoopSkipsRows(Norm):
     """The vector path for wide rows has 132 programs, which each take only their first row."""
 
@@ -81,7 +81,7 @@ class PersistentLoopSkipsRows(Norm):
         return super().store(values)
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="values/float32/2x16385")
 class WidthLimit(Norm):
     """The statistics cover only what fits in 16384 registers."""
 
@@ -89,7 +89,7 @@ class WidthLimit(Norm):
         return super().statistics(rows[:, :16384], epsilon)
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="values/float32/2x3072")
 class BlockVariancesAveraged(Norm):
     """Merges the variances of blocks of 2048 without the spread between their means."""
 
@@ -119,7 +119,7 @@ class EpsilonInFloat16(Norm):
         return super().inverse_root(variance, float(self.dtype.type(epsilon)))
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="values/float32/2x5120")
 class UnbiasedInWideRows(Norm):
     """Divides by n - 1, but only from width 4096 on, where that changes y by 0.01%."""
 
@@ -164,7 +164,7 @@ class BetaNeedsGamma(Norm):
         return super().forward(x, gamma, None if gamma is None else beta, epsilon)
 
 
-@faulty("layer_norm")
+@faulty("layer_norm", first="any-settings/float16/any")
 class OneNanOutput(Norm):
     """A comparison of the form `error > tolerance` lets this pass."""
 
