@@ -18,6 +18,7 @@ _SECONDS = 6.0  # For each of the two searches: a smaller input, and the earlier
 _REPEATS = 50
 
 _STATE = "it keeps state between calls"
+_FIRST_CALL = "it is right when the call is repeated, so it keeps state or has a race"
 _INTERMITTENT = "it fails only now and then, as a race or uninitialised memory does"
 
 
@@ -104,6 +105,9 @@ def _with_cause(
     if len(calls) > 1:
         return Explanation(calls, verdict, _STATE if verdict.worst else "")
     cause, (first,) = "", calls
+    # Else every experiment would seem to cure it.
+    if not verdict.died and judge(subject, calls, level).status == PASSED:
+        return Explanation(calls, verdict, _FIRST_CALL)
     is_inference = not first.usage and subject.description.can_use(first.op, GRAD_MODE)
     if is_inference and judge(subject, [first.but(usage=GRAD_MODE)], level).status == PASSED:
         return Explanation(calls, verdict, "it is right, unless it runs under torch.no_grad()")

@@ -102,6 +102,10 @@ class Candidate:
         self.framework.expect(call.arrays.values())
         self.framework.set_inference(route == op.name and op.outputs == ("y",) and not call.usage)
 
+    def skips_training(self, call: Call) -> bool:
+        """Whether no gradient's case gives this forward function inputs that need a gradient."""
+        return self.routes.get(f"{call.op}_grad") != [AUTODIFF]
+
     def invoke(
         self,
         op: Op,
@@ -238,15 +242,24 @@ def _import_file(path: Path) -> ModuleType:
     name = path.stem
     is_free = name.isidentifier() and name not in sys.modules
     other = importlib.util.find_spec(name) if is_free else None
-    if is_free and not (other and other.origin):
-        sys.path.insert(0, str(path.parent))
-    else:
-        name, other = "normcheck_candidate", None
-        sys.path.append(str(path.parent))
-    module = sys.modules[name] = ModuleType(name)
+    is_free = is_free and not (other and other.origin)
+    module = ModuleType(name if is_free and not other else "normcheck_candidate")
     module.__file__ = str(path)
-    if other:  # A mere folder of that name, often the file's own. Its modules stay importable.
-        module.__path__ = list(other.submodule_search_locations or ())
+    if is_free and other:  # A mere folder of that name, often the file's own.
+        _lend_names(module, importlib.import_module(name))
+    sys.modules[module.__name__] = module
+    sys.path.insert(0 if is_free else len(sys.path), str(path.parent))
     # No bytecode cache: it would miss an edit that keeps the size, within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _lend_names(file: ModuleType, folder: ModuleType) -> None:
+    """They share a name. As one module, a submodule's import would replace the file's function."""
+
+    def attribute(name: str) -> Any:
+        if name.startswith("__") or importlib.util.find_spec(f"{folder.__name__}.{name}"):
+            raise AttributeError(name)
+        return getattr(file, name)
+
+    vars(folder)["__getattr__"] = attribute

@@ -65,6 +65,10 @@ class Framework:
     def set_inference(self, is_inference: bool) -> None:
         """Says whether the coming calls are of a forward function that no gradient follows."""
 
+    def trainable(self, tensor: Any) -> Any:
+        """The same memory, as an input that needs a gradient."""
+        return tensor
+
     def writable(self, tensor: Any) -> Any:
         """For an input inside `vjp` that the function may overwrite. No value is copied."""
         return tensor
@@ -120,6 +124,9 @@ class Torch(Framework):
     def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
         return flat.as_strided(shape, strides, offset)
 
+    def trainable(self, tensor: Any) -> Any:
+        return tensor.detach().requires_grad_()
+
     def writable(self, tensor: Any) -> Any:
         # An in-place operation is an error on a leaf of the graph, and has its own rules on a view.
         return self._attach(tensor.detach(), tensor)
@@ -137,7 +144,7 @@ class Torch(Framework):
 
     def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         torch = self.library
-        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        leaves = list(map(self.trainable, inputs))
         try:
             with torch.enable_grad():
                 y = function(*leaves)

@@ -11,6 +11,7 @@ from normcheck.suites._host.candidate import AUTODIFF, Candidate
 from normcheck.suites._host.frameworks import NotDifferentiableError, to_numpy
 from normcheck.suites._host.layouts import Placed, same_bits
 from normcheck.suites._ops import OPS
+from normcheck.suites._usages import GRAD_MODE
 
 _MOST_HELD_BYTES = 2**26
 
@@ -33,7 +34,9 @@ class Runner:
         values = call.to_dict() | {name: placed.value for name, placed in self._placed.items()}
         between = (lambda: self._other_forward(call, route)) if call.interrupted else None
         try:
-            returned = candidate.invoke(OPS[call.op], route, values, between)
+            returned = self._as_in_training(call, values) or candidate.invoke(
+                OPS[call.op], route, values, between
+            )
         except NotDifferentiableError as error:
             return {"not_differentiable": str(error)}
         # No device-wide wait comes first: a result must be ready on the stream that returns it.
@@ -55,6 +58,21 @@ class Runner:
         if last:
             self._held, self._placed = [], {}
         return reply
+
+    def _as_in_training(self, call: Call, values: dict[str, Any]) -> dict[str, Any] | None:
+        """None for any other call, and where the kernel refuses inputs that need a gradient."""
+        candidate, framework = self._candidate, self._candidate.framework
+        if call.usage != GRAD_MODE or not candidate.skips_training(call):
+            return None
+        overwritten = self._placed.keys() & candidate.overwrites
+        try:
+            inputs = {name: framework.trainable(values[name]) for name in self._placed}
+            inputs |= {name: framework.writable(inputs[name]) for name in overwritten}
+            return candidate.invoke(OPS[call.op], call.op, values | inputs)
+        except Exception:
+            for name in overwritten:
+                self._placed[name].refill(call.arrays[name], call.marks)
+            return None
 
     def _place(self, call: Call) -> list[str]:
         framework, previous = self._candidate.framework, self._placed

@@ -144,3 +144,23 @@ def test_a_case_file_of_format_3_replays(cli):
     Path("mine.py").write_text(FUNCTION.format(FROZEN_GAMMA_IS_ABSENT, APPLY))
     assert cli.run("mine.py", "--replay", saved).code == 1
     assert "cannot be called so that" in cli.run("sound:two-pass", "--replay", saved).text
+
+
+@pytest.mark.parametrize(
+    ("result", "failures"),
+    [
+        (f"{APPLY} + x.requires_grad", 1),
+        (f"{APPLY} + gamma.requires_grad", 1),
+        (f"x.data.copy_({APPLY}) + 0 * gamma.numpy().size", 0),
+    ],
+    ids=["by x", "by gamma", "refused after it overwrote x"],
+)
+def test_beside_a_gradient_function_the_forward_pass_still_runs_as_in_training(
+    cli, unexplained, result, failures
+):
+    rest = "    pass\nOVERWRITES = 'x'\ndef rms_norm_grad(dy, x, gamma, epsilon): ..."
+    found = run(cli, rest, result, "rms_norm/values/float32/13x33/noise", unexplained)
+    assert (len(found.cases("expected failure")), len(found.cases("passed"))) == (
+        failures,
+        1 - failures,
+    )

@@ -220,6 +220,36 @@ def test_a_dotted_name_and_a_file_named_like_a_library_both_load(cli):
     assert cli.run("package.kernel", candidate(name="other/numpy.py"), *FEW).code == 0
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from mine.other import layer_norm\nimport mine.layer_norm",
+        "def layer_norm(*a):\n from mine import layer_norm as m\n return m.layer_norm(*a)",
+        "from importlib.resources import files\nexec((files('mine') / 'other.py').read_text())",
+    ],
+    ids=["submodule of a function's name", "imported late", "resources"],
+)
+def test_a_file_and_the_folder_of_its_name_stay_apart(cli, monkeypatch, source):
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    candidate(name="mine/layer_norm.py")
+    candidate(name="mine/other.py")
+    Path("mine/mine.py").write_text(source)
+    result = cli.run("mine/mine.py", "-k", "layer_norm/values/float32/13x33")
+    assert (result.code, bool(result.cases("passed"))) == (0, True), result.text
+
+
+def test_a_fault_of_each_first_call_is_not_blamed_on_the_input(cli):
+    source = """
+        seen = set()
+        def layer_norm(x, *rest):
+            is_first = x.shape not in seen
+            seen.add(x.shape)
+            return right(x, *rest) + x.dtype.type(is_first)
+    """
+    result = cli.run(candidate(source), "-k", "values/float16/13x33/noise")
+    assert "cause: it is right when the call is repeated" in result.text
+
+
 def test_ctrl_c_leaves_a_report_that_says_it_is_incomplete(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = """
