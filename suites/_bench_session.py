@@ -9,7 +9,7 @@ from normcheck.reports._files import check_writable
 from normcheck.suites import _machine
 from normcheck.suites._expected_failures import notes_on
 from normcheck.suites._host.candidate import CandidateError
-from normcheck.suites._judge import NOT_RUN
+from normcheck.suites._judge import NOT_RUN, Verdict
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._saved_runs import SavedRuns
@@ -95,10 +95,14 @@ class BenchSession:
     @pytest.fixture
     def timing(self, request: pytest.FixtureRequest) -> Timing:
         spec, workload = request.param
+
+        def is_expected(name: str, verdict: Verdict) -> bool:
+            ids = workload.ids_to_blame(verdict.output)
+            return any(self._options.entries_matching(name, case) for case in ids)
+
         if workload not in self._timings:
             names = self._selected[workload]
-            expected = {name for name in names if self._options.entries_matching(name, workload.id)}
-            self._timings[workload] = self._timer.measure(workload, names, expected)
+            self._timings[workload] = self._timer.measure(workload, names, is_expected)
         timing, description = self._timings[workload][spec], self._descriptions[spec]
         timing.row.update(
             hardware=description.device_name or _machine.hardware(),
@@ -142,6 +146,16 @@ class BenchSession:
                     return f"{timing.name} was not run: {cause}"
         return ""
 
+    def _blamed(self) -> list[dict[str, Any]]:
+        """The rows, and those of the halves that may have excused a `together`."""
+        return self._rows + [
+            timing.row | {"case": case}
+            for timings in self._timings.values()
+            for timing in timings.values()
+            if timing.row["status"] == "expected failure"
+            for case in timing.workload.ids_to_blame(timing.verdict.output)
+        ]
+
     def _publish(self, missing: int, exitstatus: int) -> int:
         problem = f"{missing} cases were not run" if missing else ""
         if exitstatus == pytest.ExitCode.INTERRUPTED:
@@ -153,7 +167,7 @@ class BenchSession:
             if workload.op not in description.routes
         }
         notes = [note for spec, d in self._descriptions.items() for note in d.warnings(spec)]
-        notes += [*absent, *self._notes, *notes_on(self._options.expected_failures, self._rows)]
+        notes += [*absent, *self._notes, *notes_on(self._options.expected_failures, self._blamed())]
         notes += [*self._timer.notes, *self._saved_runs.notes()]
         problem = self._fault or problem or self._first_not_run()
         return self._save(problem, self._saved_runs.failures(), notes)

@@ -61,7 +61,7 @@ class Gate:
         self.sources: list[dict[str, str]] = [{}, {}]
         self._has_swept = False
         self.notes: list[str] = []
-        self.expected_failures: list[tuple[Contestant, Workload]] = []
+        self.expected_failures: list[tuple[Contestant, str]] = []
 
     def run(self, budget: float | None, say: Callable[[str], None]) -> None:
         """Raises CandidateError or InputError. The budget starts once both sides are loaded."""
@@ -266,9 +266,12 @@ class Gate:
         )
         for side, standing, name in zip(sides, (base, head), ("BASE", "HEAD"), strict=True):
             if standing.is_excused:
-                self.expected_failures.append((side, case.workload))
+                self._note_expected(side, case.workload)
                 case.label = f"{name} is wrong, as expected: {side.verdict.message}"
         return base, head
+
+    def _note_expected(self, side: Contestant, workload: Workload) -> None:
+        self.expected_failures += [(side, i) for i in workload.ids_to_blame(side.verdict.output)]
 
     def _both_count(self, case: _Case, sides: Sequence[Contestant]) -> bool:
         return all(standing.counts for standing in self._standings(case, sides))
@@ -311,4 +314,4 @@ class Gate:
         verdict, message = judge_untimed(base, head)
         case.settled = {"verdict": verdict, "message": message}
         if verdict == "expected failure":
-            self.expected_failures.append((sides[1], case.workload))
+            self._note_expected(sides[1], case.workload)

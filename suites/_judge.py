@@ -40,6 +40,8 @@ class Verdict:
     outputs: Outputs | None = None
     lacks_memory: bool = False
     """Whether memory ran out, through the candidate's fault or not."""
+    output: str = ""
+    """The one that is wrong, if the failure is of one."""
 
     @property
     def died(self) -> bool:
@@ -172,9 +174,9 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
     for name, value in outputs.items():
         if value is None:
             if not _may_be_absent(name, call, route):
-                return failure(f"no {name}", f"{name} is None")
+                return replace(failure(f"no {name}", f"{name} is None"), output=name)
         elif fault := _wrong_form(name, value, call):
-            return fault
+            return replace(fault, output=name)
         else:
             given[name] = value
 
@@ -195,7 +197,8 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
         return Verdict(status, "; ".join(notes), outputs=outputs)
     if worst.ratio > 1:
         message = _marks.in_words(call, worst) if call.marks else str(worst)
-        return Verdict(FAILED, message, worst.ratio, f"wrong {worst.name}", 0, worst, outputs)
+        symptom = f"wrong {worst.name}"
+        return Verdict(FAILED, message, worst.ratio, symptom, 0, worst, outputs, output=worst.name)
     return Verdict(PASSED, "; ".join(notes), worst.ratio, outputs=outputs)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
@@ -17,6 +17,9 @@ from normcheck.suites._judge import FAILED, NOT_RUN, Verdict
 from normcheck.suites._process import Launch
 from normcheck.suites._round_length import without_first
 from normcheck.suites._workloads import Workload
+
+IsExpected = Callable[[str, Verdict], bool]
+"""Tells whether that failure of the named candidate is listed."""
 
 _ROUND_SECONDS = 0.04
 
@@ -67,31 +70,30 @@ class Timer:
             entrant.process.stop()
 
     def measure(
-        self, workload: Workload, names: Sequence[str], expected_to_fail: set[str]
+        self, workload: Workload, names: Sequence[str], is_expected: IsExpected
     ) -> dict[str, Timing]:
         self._copier.resume()
-        calls, copies = self._in_turns(workload, names, expected_to_fail, with_copy=True)
+        calls, copies = self._in_turns(workload, names, is_expected, with_copy=True)
         short = [name for name in names if self.entrants[name].verdict.lacks_memory]
         for name in short:
-            calls[name] = self._alone(workload, name, expected_to_fail)
+            calls[name] = self._alone(workload, name, is_expected)
         if short:
             self.stop()
         if any(own.times for own in calls.values()) and not copies:
             copies = self._copy_alone(workload)
         return {
-            name: self._timing(name, workload, calls[name], copies, name in expected_to_fail)
-            for name in names
+            name: self._timing(name, workload, calls[name], copies, is_expected) for name in names
         }
 
     def _in_turns(
-        self, workload: Workload, names: Sequence[str], expected_to_fail: set[str], with_copy: bool
+        self, workload: Workload, names: Sequence[str], is_expected: IsExpected, with_copy: bool
     ) -> tuple[dict[str, _Calls], list[float]]:
         """Those of each candidate, and the times of the copy."""
         present = {name: self.entrants[name] for name in names}
 
         def earns_a_time(name: str) -> bool:
             is_right = present[name].verdict.status != FAILED
-            return present[name].can_run and (is_right or name in expected_to_fail)
+            return present[name].can_run and (is_right or is_expected(name, present[name].verdict))
 
         for entrant in present.values():
             entrant.resume()  # Before the others' inputs take the memory that it needs to load.
@@ -130,14 +132,14 @@ class Timer:
         self._copier.release()
         return times, times.pop(self._copier, []) if self._copier.can_run else []
 
-    def _alone(self, workload: Workload, name: str, expected_to_fail: set[str]) -> _Calls:
+    def _alone(self, workload: Workload, name: str, is_expected: IsExpected) -> _Calls:
         entrant = self.entrants[name]
         cause = entrant.verdict.cause
         self.notes.append(f"Warning: {name} ran {workload.id} again, alone: {cause}")
         self.stop()  # A framework keeps the memory that it has once used.
         if not entrant.repeat_turns():
             return _Calls()
-        calls, _ = self._in_turns(workload, [name], expected_to_fail, with_copy=False)
+        calls, _ = self._in_turns(workload, [name], is_expected, with_copy=False)
         return replace(calls[name], remark=f"timed alone, after: {cause}")
 
     def _copy_alone(self, workload: Workload) -> list[float]:
@@ -150,12 +152,17 @@ class Timer:
         return copies
 
     def _timing(
-        self, name: str, workload: Workload, calls: _Calls, copies: list[float], is_expected: bool
+        self,
+        name: str,
+        workload: Workload,
+        calls: _Calls,
+        copies: list[float],
+        is_expected: IsExpected,
     ) -> Timing:
         entrant, times, noise = self.entrants[name], calls.times, calls.noise
         verdict = entrant.verdict
         row = {"candidate": name, **workload.identity(), "message": verdict.message}
-        if is_expected and (verdict.status == FAILED or verdict.lacks_memory):
+        if (verdict.status == FAILED or verdict.lacks_memory) and is_expected(name, verdict):
             row["status"] = "expected failure"
         elif verdict.lacks_memory and entrant.was_large:
             row |= {"status": NOT_RUN, "message": f"memory ran out, even alone: {verdict.message}"}

@@ -67,13 +67,14 @@ class Workload:
         """The least bytes that must move: x and y; x, dy and dx; both of those; or x alone."""
         return self.input_bytes * {"forward": 2, "backward": 3, "together": 5}.get(self.step, 1)
 
-    @property
-    def halves(self) -> "list[Workload]":
-        """The forward and the backward case that `together` consists of."""
-        if self.step != "together":
-            return []
-        forward = replace(self, op=str(OPS[self.op].forward), step="forward")
-        return [forward, replace(self, step="backward")]
+    def ids_to_blame(self, output: str) -> list[str]:
+        """Those whose expected failure covers that wrong output; without one, any failure."""
+        halves = []
+        if self.step == "together" and output in ("", "y"):
+            halves.append(replace(self, op=str(OPS[self.op].forward), step="forward"))
+        if self.step == "together" and output != "y":
+            halves.append(replace(self, step="backward"))
+        return [each.id for each in (self, *halves)]
 
     def identity(self) -> dict[str, object]:
         shape = {"shape": shape_text(self.shape), "width": self.shape[1]}

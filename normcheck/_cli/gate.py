@@ -78,7 +78,7 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     common = Launch("", arguments.device, arguments.timeout, gpu)
 
     def is_expected(side: Contestant, workload: Workload) -> bool:
-        spec, ids = side.process.launch.spec, [each.id for each in (workload, *workload.halves)]
+        spec, ids = side.process.launch.spec, workload.ids_to_blame(side.verdict.output)
         return any(entry.matches(spec, case) for entry in entries for case in ids)
 
     warnings: list[str] = []
@@ -121,8 +121,8 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     rows = gate.rows()
     seen = [{"candidate": head.spec, "case": row["case"], "status": ""} for row in rows]
     seen += [
-        {"candidate": side.process.launch.spec, "case": workload.id, "status": "expected failure"}
-        for side, workload in gate.expected_failures
+        {"candidate": side.process.launch.spec, "case": case, "status": "expected failure"}
+        for side, case in gate.expected_failures
     ]
     notes = (
         note_on(arguments.select)

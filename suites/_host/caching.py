@@ -12,6 +12,11 @@ Write = Callable[[Array], None]
 _TRIALS = 5
 
 
+def unseen_like(x: Array) -> Array:
+    """Unseeded, since a cache may still hold the values of an earlier case or run."""
+    return np.random.default_rng().standard_normal(x.shape, np.float32).astype(x.dtype)
+
+
 def is_far_slower(seconds: float, usual: float) -> bool:
     """By more than noise, in every one of the trials, could explain."""
     return seconds > min(4 * usual + 1e-4, 10 * usual)
@@ -26,8 +31,8 @@ def lead_of_repeats(
     processor's caches and to the framework's threads.
     """
     fresh, repeated = [], []
-    for trial in range(_TRIALS):
-        values = np.roll(x, 1 + trial)
+    for _ in range(_TRIALS):
+        values = unseen_like(x)
         renew(values)
         fresh.append(once())
         disturb(values)

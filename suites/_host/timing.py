@@ -115,14 +115,12 @@ class _Bench:
             self._call = Call(**call)
         self._place(list(self._call.arrays) if call else [])
         try:
-            ready, start = self._ready(), time.perf_counter()
-            outputs = self._step.run(ready)
+            outputs = self._step.run(self._ready())
         except NotDifferentiableError as error:
             return {"not_differentiable": str(error)}
         # As in a timed call: what is not finished after this wait was not timed either.
         self._wait = self._wait_for(outputs)
         self._wait(outputs)
-        self._checked_seconds = time.perf_counter() - start
         # The calls before a marked one were watched, and a GPU would have to send its input back.
         placed = () if self._call.marks else self._placed
         watched = [name for name in placed if name not in self._candidate.overwrites]
@@ -135,16 +133,16 @@ class _Bench:
         }
 
     def lead_of_repeats(self) -> float | None:
-        """Comes after a check with new values. None unless the kernel caches its result."""
-        call, usual = self._call, self._medians and statistics.median(self._medians)
-        if "x" in self._refilled or not (
-            usual and caching.is_far_slower(self._checked_seconds, usual)
-        ):
+        """Comes after the rounds. None unless the kernel caches its result."""
+        if "x" in self._refilled or not self._medians:
             return None
+        x, lead = self._call.x, None
         others: dict[str, Placed] = {}
         renew, disturb = (partial(self._write, where, "x") for where in (self._placed, others))
-        disturb(call.x)  # From now on it refills, as `renew` does.
-        lead = caching.lead_of_repeats(self._once, call.x, renew, disturb)
+        renew(caching.unseen_like(x))
+        if caching.is_far_slower(self._once(), statistics.median(self._medians)):
+            disturb(x)  # From now on it refills, as `renew` does.
+            lead = caching.lead_of_repeats(self._once, x, renew, disturb)
         self._place(["x"])
         return lead
 

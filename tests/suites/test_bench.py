@@ -175,9 +175,10 @@ def test_the_gradient_of_a_kernel_that_works_in_place_gets_the_original_x(cli):
     [
         ("writes[id(x)]", "wrong"),
         ("x.tobytes()", "wrong"),
+        ("np.sort(x, None).tobytes()", "wrong"),
         ("writes.total()", "timed"),
     ],
-    ids=["by version", "by content", "disturbed by any write"],
+    ids=["by version", "by content", "by content in any order", "disturbed by any write"],
 )
 def test_a_result_that_is_kept_until_its_input_changes_gets_no_time(cli, key, status):
     # The count of writes stands for the version counter of PyTorch.
@@ -197,3 +198,18 @@ def test_a_result_that_is_kept_until_its_input_changes_gets_no_time(cli, key, st
     """
     result = cli("bench", candidate(source), *QUICK_BENCH)
     assert result.table("bench.csv")["status"].item() == status
+
+
+def test_a_cache_that_an_earlier_case_has_filled_gets_no_time(cli):
+    source = """
+        import time
+        from normcheck import reference
+        del layer_norm
+        seen = set()
+        def reduce(x, name, abs):
+            time.sleep(0.05 * (x.tobytes() not in seen))
+            seen.add(x.tobytes())
+            return reference.reduce(x, name, abs)
+    """
+    result = cli("bench", candidate(source), *QUICK_BENCH, "-k", "/min/ or /max/")
+    assert list(result.table("bench.csv")["status"]) == ["wrong", "wrong"]

@@ -11,7 +11,7 @@ import pytest
 from normcheck.reports import _gate_statistics
 from normcheck.suites import _generations
 from normcheck.suites._process import Launch
-from tests.support import QUICK, ROOT, candidate, verdicts
+from tests.support import QUICK, QUICK_BENCH, ROOT, candidate, verdicts
 
 RMS = "from normcheck.suites.catalogue._norm import Norm\nrms_norm = Norm().rms_norm"
 
@@ -208,6 +208,20 @@ def test_what_excuses_a_backward_case_excuses_it_with_its_forward_pass(cli, flag
     Path("known").write_text("*/backward/*")
     side = candidate(TRAINS.format(0).replace("g.astype", "2 * g.astype"))
     assert cli("gate", side, side, *QUICK, "--threshold=100000", flag).code == 0
+
+
+@pytest.mark.parametrize("command", ["gate", "bench"])
+@pytest.mark.parametrize(
+    ("half", "wrong", "code"),
+    [("backward", "g", 0), ("backward", "y", 1), ("forward", "y", 0), ("forward", "g", 1)],
+)
+def test_the_entry_of_a_half_excuses_its_own_outputs_together(cli, command, half, wrong, code):
+    Path("known").write_text(f"*/{half}/*")
+    text = {"g": "g.astype", "y": "right(x"}[wrong]
+    side = candidate(TRAINS.format(0).replace(text, f"2 * {text}"))
+    words = (side, *QUICK, "--threshold=100000") if command == "gate" else QUICK_BENCH
+    result = cli(command, side, *words, "-k=together", "--expect-failures=known")
+    assert (result.code, "matches no" in result.text) == (code, bool(code)), result.text
 
 
 @pytest.mark.parametrize(("words", "step"), [("not", "backward"), ("together and not", "together")])
