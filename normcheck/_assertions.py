@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from normcheck import reference
-from normcheck.reference._dtypes import is_float
+from normcheck.reference._dtypes import is_float, largest
+from normcheck.reference._foreign import to_numpy
 from normcheck.suites._comparison import worst_element
-from normcheck.suites._host.frameworks import to_numpy
 
 Axis = int | Sequence[int]
 
@@ -111,9 +111,11 @@ def _lost_inputs(name: str, output: Any, **inputs: Any) -> list[str]:
 
 
 def _start(array: Any) -> int | None:
-    """The address of the first element, if the array can be written to and is not empty."""
+    """A number for the place of the first element, if the array is writable and not empty."""
     if 0 in getattr(array, "shape", ()):
         return None
+    if hasattr(array, "assign"):  # A variable. What `assign` returns has the same handle.
+        return id(getattr(array, "_handle", array))
     if hasattr(array, "data_ptr"):  # PyTorch
         return int(array.data_ptr())
     if isinstance(array, np.ndarray):
@@ -146,6 +148,9 @@ def _assert_close(
             faults.append(f"{name} is {got.dtype}, but x is {dtype}")
         elif got.size and (worst := worst_element(name, got, expected)).ratio > 1:
             faults.append(str(worst))
+            if is_float(got.dtype) and largest(got.dtype) < expected.largest:
+                whose = "integers count as float64" if name in ("y", "dx") else "that of gamma or x"
+                faults.append(f"{name} is {got.dtype}, but is judged in a wider dtype: {whose}")
         if expected.reason:
             notes.append(f"{name} is not judged in full at level {level}: {expected.reason}")
         if name in ("y", "dx"):

@@ -81,6 +81,14 @@ def long_sum_caveat(
     return f"the bound on a sum of {terms} terms, unlike that of level strict, lets half of it pass"
 
 
-def wide_row_caveat(width: int, arithmetic: Arithmetic) -> str:
-    is_wide = arithmetic.c(width) > LARGEST_CK
+def offset_caveat(gold: Array, bound: Array, k: float) -> str:
+    """Says so if half of every dgamma would pass, and only because the bound grows with K."""
+    half = np.abs(gold) / 2
+    if k <= 2 or np.any(half > bound) or not np.any(half * (1 + k) / 2 > bound):
+        return ""
+    return "at this offset its bound, unlike that of level strict, lets half of it pass"
+
+
+def wide_row_caveat(width: int, k: float, arithmetic: Arithmetic) -> str:
+    is_wide = arithmetic.c(width) * (1 + k) > LARGEST_CK
     return f"the bound on a row of {width} terms is over a tenth of its values" if is_wide else ""

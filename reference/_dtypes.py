@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from normcheck.reference._foreign import to_numpy
+
 Array = NDArray[Any]
 
 FLOATS: dict[str, np.dtype[Any]] = {
@@ -22,7 +24,7 @@ def is_float(dtype: DTypeLike) -> bool:
 
 def real_array(value: ArrayLike, name: str) -> Array:
     """`value` as an array of floats, integers or booleans, in native byte order."""
-    array = np.asarray(value)
+    array = value if type(value) is np.ndarray else to_numpy(value)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if not is_float(array.dtype) and array.dtype.kind not in "biu":

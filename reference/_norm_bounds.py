@@ -81,7 +81,6 @@ class _Conditioning:
     def __init__(self, rows: Rows, centre: bool, level: str, noise: bool) -> None:
         self._rows, self._centre = rows, centre
         self.arithmetic = Arithmetic(level, rows.x.dtype == np.float64, noise)
-        self.caveat = _domain.wide_row_caveat(rows.width, self.arithmetic)
         self.r = np.zeros((rows.count, 1))
         self.k = np.zeros((rows.count, 1))
 
@@ -97,6 +96,14 @@ class _Conditioning:
             if arithmetic.float64 and not arithmetic.strict and rows.epsilon:
                 c_row = c_row + abs(float(np.float32(rows.epsilon)) - rows.epsilon) * r * r
             yield _Block(block, h, c_row * (1 + np.abs(h)), c_row, r_fraction, r_exponent)
+
+    @property
+    def largest_k(self) -> float:
+        return float(self.k.max(initial=0))
+
+    @property
+    def caveat(self) -> str:
+        return _domain.wide_row_caveat(self._rows.width, self.largest_k, self.arithmetic)
 
     def ill_conditioned(self) -> Array:
         # RMSNorm subtracts nothing, so no offset can make it ill-conditioned.
@@ -130,7 +137,7 @@ def expect_forward(rows: Rows, centre: bool, level: str, noise: bool = False) ->
         bound=rows.like_x(bound),
         judged=rows.like_x(~excluded.rows),
         finite_only=rows.like_x(finite_only & np.isfinite(gamma + beta)),
-        tainted=rows.like_x(_non_finite_rows(rows.x) | ~np.isfinite(gamma + beta).all()),
+        tainted=rows.like_x(_non_finite_rows(rows.x) | ~np.isfinite(gamma + beta)),
         largest=_dtypes.largest(dtype),
         reason="; ".join(filter(None, [*excluded.reasons, caveat])),
     )
@@ -201,9 +208,10 @@ def expect_backward(
     bad_x, bad_dy = _non_finite_rows(rows.x), ~np.isfinite(rows.dy)
     bad_rows = bad_x | bad_dy.any(-1, keepdims=True) | ~np.isfinite(gamma).all()
     bad_columns, of_h = bad_dy.any(0), conditioning.caveat
+    of_dgamma = of_h or _domain.offset_caveat(dgamma, dgamma_bound, conditioning.largest_k)
     return (
         expected(dx, dx_bound, ~excluded.rows, bad_rows, of_h),
-        expected(dgamma, dgamma_bound, dgamma_judged, bad_columns | bad_x.any(), of_h),
+        expected(dgamma, dgamma_bound, dgamma_judged, bad_columns | bad_x.any(), of_dgamma),
         expected(dbeta, dbeta_bound, not dy_out_of_scale, bad_columns, ""),
     )
 

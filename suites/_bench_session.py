@@ -1,6 +1,7 @@
 """The part of the plugin that makes workloads into benchmarks, and reports on them."""
 
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import pytest
@@ -97,8 +98,8 @@ class BenchSession:
         spec, workload = request.param
 
         def is_expected(name: str, verdict: Verdict) -> bool:
-            ids = workload.ids_to_blame(verdict.output)
-            return any(self._options.entries_matching(name, case) for case in ids)
+            is_listed = partial(self._options.entries_matching, name)
+            return bool(workload.is_excused(verdict.culprits, is_listed))
 
         if workload not in self._timings:
             names = self._selected[workload]
@@ -153,7 +154,7 @@ class BenchSession:
             for timings in self._timings.values()
             for timing in timings.values()
             if timing.row["status"] == "expected failure"
-            for case in timing.workload.ids_to_blame(timing.verdict.output)
+            for case in timing.workload.ids_to_blame(timing.verdict.culprits)
         ]
 
     def _publish(self, missing: int, exitstatus: int) -> int:

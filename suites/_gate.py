@@ -271,7 +271,7 @@ class Gate:
         return base, head
 
     def _note_expected(self, side: Contestant, workload: Workload) -> None:
-        self.expected_failures += [(side, i) for i in workload.ids_to_blame(side.verdict.output)]
+        self.expected_failures += [(side, i) for i in workload.ids_to_blame(side.verdict.culprits)]
 
     def _both_count(self, case: _Case, sides: Sequence[Contestant]) -> bool:
         return all(standing.counts for standing in self._standings(case, sides))

@@ -40,8 +40,8 @@ class Verdict:
     outputs: Outputs | None = None
     lacks_memory: bool = False
     """Whether memory ran out, through the candidate's fault or not."""
-    output: str = ""
-    """The one that is wrong, if the failure is of one."""
+    culprits: tuple[str, ...] = ()
+    """The outputs that are wrong, if the failure is of outputs."""
 
     @property
     def died(self) -> bool:
@@ -174,13 +174,13 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
     for name, value in outputs.items():
         if value is None:
             if not _may_be_absent(name, call, route):
-                return replace(failure(f"no {name}", f"{name} is None"), output=name)
+                return replace(failure(f"no {name}", f"{name} is None"), culprits=(name,))
         elif fault := _wrong_form(name, value, call):
-            return replace(fault, output=name)
+            return replace(fault, culprits=(name,))
         else:
             given[name] = value
 
-    worst, notes = None, []
+    worst, notes, culprits = None, [], []
     expectations = OPS[call.op].expect(call, level, given)
     for name, value in given.items():
         expected = expectations[name]
@@ -189,6 +189,7 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
         if expected.judged.any():
             for tile in value if value.ndim > expected.gold.ndim else [value]:
                 found = worst_element(name, tile, expected)
+                culprits += [name] * (found.ratio > 1)
                 # The first wrong output is the symptom, so that one fault makes one group.
                 if worst is None or worst.ratio <= min(found.ratio, 1):
                     worst = found
@@ -197,8 +198,8 @@ def _judged_outputs(call: Call, route: str, outputs: Outputs, level: str) -> Ver
         return Verdict(status, "; ".join(notes), outputs=outputs)
     if worst.ratio > 1:
         message = _marks.in_words(call, worst) if call.marks else str(worst)
-        symptom = f"wrong {worst.name}"
-        return Verdict(FAILED, message, worst.ratio, symptom, 0, worst, outputs, output=worst.name)
+        wrong = Verdict(FAILED, message, worst.ratio, f"wrong {worst.name}", 0, worst, outputs)
+        return replace(wrong, culprits=tuple(culprits))
     return Verdict(PASSED, "; ".join(notes), worst.ratio, outputs=outputs)
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -67,12 +67,17 @@ class Workload:
         """The least bytes that must move: x and y; x, dy and dx; both of those; or x alone."""
         return self.input_bytes * {"forward": 2, "backward": 3, "together": 5}.get(self.step, 1)
 
-    def ids_to_blame(self, output: str) -> list[str]:
-        """Those whose expected failure covers that wrong output; without one, any failure."""
+    def is_excused(self, culprits: Sequence[str], is_listed: Callable[[str], bool]) -> bool:
+        """Whether the expected failures cover each wrong output; without any, the failure."""
+        each = [[name] for name in culprits] or [[]]
+        return all(any(map(is_listed, self.ids_to_blame(names))) for names in each)
+
+    def ids_to_blame(self, culprits: Sequence[str]) -> list[str]:
+        """Its own, and for `together` those of the halves that give these outputs, or both."""
         halves = []
-        if self.step == "together" and output in ("", "y"):
+        if self.step == "together" and (not culprits or "y" in culprits):
             halves.append(replace(self, op=str(OPS[self.op].forward), step="forward"))
-        if self.step == "together" and output != "y":
+        if self.step == "together" and set(culprits) != {"y"}:
             halves.append(replace(self, step="backward"))
         return [each.id for each in (self, *halves)]
 

@@ -78,8 +78,8 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
     common = Launch("", arguments.device, arguments.timeout, gpu)
 
     def is_expected(side: Contestant, workload: Workload) -> bool:
-        spec, ids = side.process.launch.spec, workload.ids_to_blame(side.verdict.output)
-        return any(entry.matches(spec, case) for entry in entries for case in ids)
+        spec, culprits = side.process.launch.spec, side.verdict.culprits
+        return workload.is_excused(culprits, lambda c: any(e.matches(spec, c) for e in entries))
 
     warnings: list[str] = []
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:

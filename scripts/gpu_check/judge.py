@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from normcheck import reference
-from normcheck.suites._host.frameworks import to_numpy
+from normcheck.reference._foreign import to_numpy
 
 EPSILON = 1e-5
 

@@ -258,6 +258,8 @@ def _lend_names(file: ModuleType, folder: ModuleType) -> None:
     """They share a name. As one module, a submodule's import would replace the file's function."""
 
     def attribute(name: str) -> Any:
+        if name == "__all__":
+            return getattr(file, name, [each for each in vars(file) if not each.startswith("_")])
         if name.startswith("__") or importlib.util.find_spec(f"{folder.__name__}.{name}"):
             raise AttributeError(name)
         return getattr(file, name)

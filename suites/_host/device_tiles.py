@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from normcheck.reference._dtypes import Array
+from normcheck.reference._foreign import to_numpy
 from normcheck.suites._call import Marks
-from normcheck.suites._host.frameworks import Framework, to_numpy
+from normcheck.suites._host.frameworks import Framework
 from normcheck.suites._host.layouts import Placed, same_bits
 
 _MOST_ELEMENTS = 2**31 - 1  # TensorFlow's GPU reductions count in 32 bits, and then see nothing.

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from normcheck.reference._dtypes import Array
+from normcheck.reference._foreign import packages_of, to_numpy
 from normcheck.suites._usages import TWICE, Y_CHANGED
 
 Function = Callable[..., Any]
@@ -65,8 +66,8 @@ class Framework:
     def set_inference(self, is_inference: bool) -> None:
         """Says whether the coming calls are of a forward function that no gradient follows."""
 
-    def trainable(self, tensor: Any) -> Any:
-        """The same memory, as an input that needs a gradient."""
+    def as_if_trainable(self, tensor: Any) -> Any:
+        """The same memory, as an input that claims to need a gradient."""
         return tensor
 
     def writable(self, tensor: Any) -> Any:
@@ -124,8 +125,15 @@ class Torch(Framework):
     def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
         return flat.as_strided(shape, strides, offset)
 
-    def trainable(self, tensor: Any) -> Any:
-        return tensor.detach().requires_grad_()
+    def as_if_trainable(self, tensor: Any) -> Any:
+        # One that really did would draw a sound kernel's workspace into the graph, for good.
+        return tensor.as_subclass(self._claiming)
+
+    @functools.cached_property
+    def _claiming(self) -> type:
+        plain = self.library.nn.Parameter.__torch_function__  # Results are of the base class.
+        members = {"requires_grad": True, "__torch_function__": plain}
+        return type("Tensor", (self.library.Tensor,), members)
 
     def writable(self, tensor: Any) -> Any:
         # An in-place operation is an error on a leaf of the graph, and has its own rules on a view.
@@ -144,7 +152,7 @@ class Torch(Framework):
 
     def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         torch = self.library
-        leaves = list(map(self.trainable, inputs))
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
         try:
             with torch.enable_grad():
                 y = function(*leaves)
@@ -291,29 +299,7 @@ class CuPy(Framework):
 FRAMEWORKS = {kind.module: kind for kind in (Framework, TensorFlow, Torch, Jax, CuPy)}
 
 
-def to_numpy(value: Any) -> Array:
-    """The values of any framework's array, without a copy where it can be avoided."""
-    packages = _packages(value)
-    if "torch" in packages:
-        torch = importlib.import_module("torch")
-        value = value.detach().cpu().resolve_neg()
-        if value.dtype == torch.bfloat16:
-            return value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-        return value.numpy()
-    if "cupy" in packages:
-        return value.get()
-    if packages & {"tensorflow", "keras"}:
-        value = importlib.import_module("tensorflow").convert_to_tensor(value)
-        if value.shape.rank == 0:  # numpy() copies, but np.asarray refuses a bfloat16 scalar.
-            value = value.numpy()
-    return np.asarray(value)
-
-
 def may_be_unfinished(value: Any) -> bool:
     """Whether a result is of a kind that can be computed after the call, as JAX's are."""
     eager = {"numpy", "torch", "cupy", "tensorflow", "keras"}
-    return not (value is None or isinstance(value, int | float) or _packages(value) & eager)
-
-
-def _packages(value: Any) -> set[str]:
-    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return not (value is None or isinstance(value, int | float) or packages_of(value) & eager)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from normcheck.reference._dtypes import Array, is_float
+from normcheck.reference._foreign import to_numpy
 from normcheck.suites._call import Marks
-from normcheck.suites._host.frameworks import Framework, to_numpy
+from normcheck.suites._host.frameworks import Framework
 
 LAYOUTS = {
     "misaligned": "a start one element past a 64-byte boundary",

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from normcheck.reference._dtypes import Array, real_array
+from normcheck.reference._foreign import to_numpy
 from normcheck.suites._call import Call
 from normcheck.suites._host.candidate import AUTODIFF, Candidate
-from normcheck.suites._host.frameworks import NotDifferentiableError, to_numpy
+from normcheck.suites._host.frameworks import NotDifferentiableError
 from normcheck.suites._host.layouts import Placed, same_bits
 from normcheck.suites._ops import OPS
 from normcheck.suites._usages import GRAD_MODE
@@ -64,13 +65,11 @@ class Runner:
         candidate, framework = self._candidate, self._candidate.framework
         if call.usage != GRAD_MODE or not candidate.skips_training(call):
             return None
-        overwritten = self._placed.keys() & candidate.overwrites
+        inputs = {name: framework.as_if_trainable(values[name]) for name in self._placed}
         try:
-            inputs = {name: framework.trainable(values[name]) for name in self._placed}
-            inputs |= {name: framework.writable(inputs[name]) for name in overwritten}
             return candidate.invoke(OPS[call.op], call.op, values | inputs)
         except Exception:
-            for name in overwritten:
+            for name in self._placed.keys() & candidate.overwrites:
                 self._placed[name].refill(call.arrays[name], call.marks)
             return None
 

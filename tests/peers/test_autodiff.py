@@ -151,14 +151,15 @@ def test_a_case_file_of_format_3_replays(cli):
     [
         (f"{APPLY} + x.requires_grad", 1),
         (f"{APPLY} + gamma.requires_grad", 1),
-        (f"x.data.copy_({APPLY}) + 0 * gamma.numpy().size", 0),
+        (f"x.copy_({APPLY}) + 0 * gamma.__dlpack__().__sizeof__()", 0),
+        (f"torch.mul(KEPT.copy_({APPLY}), 1, out=KEPT).clone()", 0),
     ],
-    ids=["by x", "by gamma", "refused after it overwrote x"],
+    ids=["by x", "by gamma", "refused after it overwrote x", "workspace"],
 )
 def test_beside_a_gradient_function_the_forward_pass_still_runs_as_in_training(
     cli, unexplained, result, failures
 ):
-    rest = "    pass\nOVERWRITES = 'x'\ndef rms_norm_grad(dy, x, gamma, epsilon): ..."
+    rest = "    pass\nOVERWRITES, KEPT, rms_norm_grad = 'x', torch.empty(13, 33), print"
     found = run(cli, rest, result, "rms_norm/values/float32/13x33/noise", unexplained)
     assert (len(found.cases("expected failure")), len(found.cases("passed"))) == (
         failures,

@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from normcheck.reference._foreign import to_numpy
 from normcheck.suites._host.device_tiles import PlacedOnDevice, place
-from normcheck.suites._host.frameworks import FRAMEWORKS, to_numpy
+from normcheck.suites._host.frameworks import FRAMEWORKS
 from normcheck.suites._host.layouts import Placed, same_bits
 from tests.support import noise
 

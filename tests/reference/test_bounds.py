@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import normcheck
 from normcheck import reference
@@ -169,3 +170,44 @@ def test_an_assertion_says_so_if_an_output_has_replaced_its_input(garbage):
     with pytest.raises(AssertionError, match="dx lies in the memory of dy"):
         normcheck.assert_layer_norm_grad_close((dy, None, None), dy, noise(4, 8))
     normcheck.assert_rms_norm_close(x[:0], x[:0])
+
+
+def test_an_assertion_says_so_if_a_variable_was_assigned_its_own_norm():
+    x = tf.Variable(noise(4, 8))
+    with pytest.warns(RuntimeWarning, match="y lies in the memory of x"):
+        normcheck.assert_rms_norm_close(x.assign(0 * x), x)
+
+
+def test_an_assertion_warns_where_an_offset_hides_dgamma():
+    dy, x = noise(2, 4096, 64)
+    x += 10_000
+    dx, dgamma, dbeta = (g.astype(np.float32) for g in reference.layer_norm_grad(dy, x))
+    with pytest.warns(RuntimeWarning, match="dgamma is not judged in full.*offset"):
+        normcheck.assert_layer_norm_grad_close((dx, 0 * dgamma, dbeta), dy, x)
+    assert not reference.expect_layer_norm_grad(dy, x, level="strict")[1].reason
+
+
+@pytest.mark.parametrize("width", [2**16, 2**19, 2**20])
+def test_a_row_has_a_caveat_just_where_a_shift_by_a_tenth_passes(width):
+    expected = reference.expect_layer_norm(noise(1, width))
+    assert bool(expected.reason) == (expected.error_over_bound(expected.gold + 0.1).max() <= 1)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["gamma", "beta"])
+def test_a_non_finite_parameter_excuses_its_own_column_of_y_alone(name, value):
+    expected = reference.expect_layer_norm(noise(2, 3), **{name: np.float32([value, 1, 1])})
+    ratios = expected.error_over_bound(np.full((2, 3), np.nan))
+    assert (ratios > 1).tolist() == [[False, True, True]] * 2
+
+
+def test_a_gradient_in_a_narrower_dtype_than_gamma_is_told_so():
+    (dy, x), gamma = noise(2, 4, 8), noise(8)
+    dx, dgamma = reference.rms_norm_grad(dy, x, gamma)
+    with pytest.raises(AssertionError, match="dgamma is float16, but is judged in a wider dtype"):
+        normcheck.assert_rms_norm_grad_close((dx.astype("f4"), dgamma.astype("f2")), dy, x, gamma)
+
+
+def test_the_reference_takes_the_arrays_that_the_assertions_take():
+    x = tf.constant([1, 2], tf.bfloat16)
+    assert reference.expect_reduce(x, "sum").error_over_bound(tf.reduce_sum(x)) == 0

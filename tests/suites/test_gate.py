@@ -213,12 +213,12 @@ def test_what_excuses_a_backward_case_excuses_it_with_its_forward_pass(cli, flag
 @pytest.mark.parametrize("command", ["gate", "bench"])
 @pytest.mark.parametrize(
     ("half", "wrong", "code"),
-    [("backward", "g", 0), ("backward", "y", 1), ("forward", "y", 0), ("forward", "g", 1)],
+    [("backward", "g", 0), ("backward", "y", 1), ("forward", "y", 0), ("forward", "yg", 1)],
 )
 def test_the_entry_of_a_half_excuses_its_own_outputs_together(cli, command, half, wrong, code):
     Path("known").write_text(f"*/{half}/*")
-    text = {"g": "g.astype", "y": "right(x"}[wrong]
-    side = candidate(TRAINS.format(0).replace(text, f"2 * {text}"))
+    source = TRAINS.format(0).replace("g.astype", f"{1 + ('g' in wrong)} * g.astype")
+    side = candidate(source.replace("right(x", f"{1 + ('y' in wrong)} * right(x"))
     words = (side, *QUICK, "--threshold=100000") if command == "gate" else QUICK_BENCH
     result = cli(command, side, *words, "-k=together", "--expect-failures=known")
     assert (result.code, "matches no" in result.text) == (code, bool(code)), result.text

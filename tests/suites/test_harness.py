@@ -8,11 +8,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from normcheck.reference._foreign import to_numpy
 from normcheck.suites import _known_faults, _norm_grid, _path_grid, _reduction_grid
 from normcheck.suites._call import Call
 from normcheck.suites._deaths import Deaths
 from normcheck.suites._host import layouts
-from normcheck.suites._host.frameworks import Framework, TensorFlow, to_numpy
+from normcheck.suites._host.frameworks import Framework, TensorFlow
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import Recipe, Settings
 from normcheck.suites._subject import Subject

@@ -226,8 +226,9 @@ def test_a_dotted_name_and_a_file_named_like_a_library_both_load(cli):
         "from mine.other import layer_norm\nimport mine.layer_norm",
         "def layer_norm(*a):\n from mine import layer_norm as m\n return m.layer_norm(*a)",
         "from importlib.resources import files\nexec((files('mine') / 'other.py').read_text())",
+        "from other import right\nexec('from mine import *', got := {})\nlayer_norm = got['right']",
     ],
-    ids=["submodule of a function's name", "imported late", "resources"],
+    ids=["submodule of a function's name", "imported late", "resources", "star"],
 )
 def test_a_file_and_the_folder_of_its_name_stay_apart(cli, monkeypatch, source):
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
