@@ -48,13 +48,9 @@ def _attribute(op: Any, name: str) -> Any:
 
 
 def _second_derivative(op: Any, upstream: tuple[Any, ...], centre: bool) -> Gradients:
-    # Identities keep the three apart when one tensor is passed twice, as in dy = x.
-    dy, x, gamma = sources = [tf.identity(value) for value in op.inputs[:3]]
-    with tf.GradientTape() as tape:
-        tape.watch(sources)
-        outputs = _plain_norms.backward(
-            dy, x, _if_present(gamma, op, "scale"), op.inputs[3], op.get_attr("axes"), centre
-        )
-    used = [(y, g) for y, g in zip(outputs, upstream, strict=True) if g is not None]
-    weights = [tf.cast(tf.convert_to_tensor(g), y.dtype) for y, g in used]
-    return [*tape.gradient([y for y, _ in used], sources, weights), None]
+    dy, x, gamma, epsilon = op.inputs
+    found = _plain_norms.backward_of_backward(
+        upstream, dy, x, _if_present(gamma, op, "scale"), epsilon, _attribute(op, "axes"), centre
+    )
+    of_dy, of_x, of_gamma = (tf.cast(g, v.dtype) for g, v in zip(found, op.inputs, strict=False))
+    return [of_dy, of_x, _if_present(of_gamma, op, "scale"), None]

@@ -1,5 +1,6 @@
 """The norms in stock TensorFlow ops: the fallback, and the source of second derivatives."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -23,19 +24,42 @@ def forward(
     return tf.ensure_shape(tf.cast(y, x.dtype), x.shape)
 
 
-def backward(
-    dy: tf.Tensor, x: tf.Tensor, gamma: tf.Tensor | None, epsilon: Any, axes: int, centre: bool
+def backward_of_backward(
+    upstream: Sequence[Any],
+    dy: tf.Tensor,
+    x: tf.Tensor,
+    gamma: tf.Tensor | None,
+    epsilon: Any,
+    axes: int,
+    centre: bool,
 ) -> list[tf.Tensor]:
-    """dx, dgamma and, if `centre`, dbeta; all in the dtype that x is computed in."""
+    """The gradients of dy, x and gamma from those of dx, dgamma and dbeta, which may be None.
+
+    It is a closed form, since a tape records nothing while forward mode or a recomputation is busy.
+    """
     h, r = _normalise(x, epsilon, axes, centre)
-    dy = tf.cast(dy, h.dtype)
-    w = dy if gamma is None else dy * tf.cast(gamma, h.dtype)
-    projected = w - h * _row_mean(w * h, axes)
-    rows = tf.range(tf.rank(x) - axes)
-    dgamma = tf.reduce_sum(dy * h, rows)
-    if centre:
-        return [r * (projected - _row_mean(w, axes)), dgamma, tf.reduce_sum(dy, rows)]
-    return [r * projected, dgamma]
+    of_dx, of_dgamma, of_dbeta, dy, gamma = (
+        None if value is None else tf.cast(tf.convert_to_tensor(value), h.dtype)
+        for value in (*upstream, *[None] * (not centre), dy, gamma)
+    )
+
+    def mean(values: tf.Tensor) -> tf.Tensor:
+        return _row_mean(values, axes)
+
+    def jacobian(v: tf.Tensor) -> tf.Tensor:
+        """Multiplies by dh/dx, which is symmetric."""
+        return r * ((v - mean(v) if centre else v) - h * mean(v * h))
+
+    of_w = of_x = tf.zeros_like(h)
+    if of_dx is not None:
+        w, of_w = dy if gamma is None else dy * gamma, jacobian(of_dx)
+        of_x = -r * (h * mean(w * of_w) + of_w * mean(w * h) + jacobian(w) * mean(of_dx * h))
+    of_dy = of_w if gamma is None else of_w * gamma
+    if of_dgamma is not None:
+        of_dy, of_x = of_dy + of_dgamma * h, of_x + jacobian(of_dgamma * dy)
+    if of_dbeta is not None:
+        of_dy += of_dbeta
+    return [of_dy, of_x, tf.reduce_sum(dy * of_w, tf.range(tf.rank(x) - axes))]
 
 
 def _normalise(x: tf.Tensor, epsilon: Any, axes: int, centre: bool) -> tuple[tf.Tensor, tf.Tensor]:

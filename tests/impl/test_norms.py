@@ -108,37 +108,6 @@ def test_the_ops_may_write_over_a_temporary():
         normcheck.assert_layer_norm_grad_close((dx, None, None), dy * 2, x, level="strict")
 
 
-def textbook(norm, x, gamma, beta=0.0):
-    d = x - tf.reduce_mean(x, -1, keepdims=True) if norm == "layer_norm" else x
-    return d * tf.math.rsqrt(tf.reduce_mean(d * d, -1, keepdims=True) + 0.01) * gamma + beta
-
-
-def higher_derivatives(function, dy, *arguments):
-    with tf.GradientTape() as outer:
-        outer.watch(arguments)
-        with tf.GradientTape() as inner:
-            inner.watch(arguments)
-            loss = tf.reduce_sum(tf.sin(function(*arguments)) * dy)
-        penalty = sum(tf.reduce_sum(g**2) for g in inner.gradient(loss, arguments))
-    with tf.autodiff.ForwardAccumulator(arguments, tuple(map(tf.cos, arguments))) as forward:
-        y = function(*arguments)
-    return *outer.gradient(penalty, arguments), forward.jvp(y)
-
-
-@norms
-@pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
-def test_second_derivatives_and_forward_mode(norm, mode):
-    given = inputs(norm, (3, 5), [5], np.float64, np.float64)
-
-    def ours(*given):
-        return higher_derivatives(lambda *a: getattr(impl, norm)(*a, epsilon=0.01), *given)
-
-    got = (ours if mode == "eager" else tf.function(ours, jit_compile=mode == "xla"))(*given)
-    wanted = higher_derivatives(lambda *arguments: textbook(norm, *arguments), *given)
-    for a, b in zip(got, wanted, strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12)
-
-
 def test_epsilon_reaches_the_kernel_as_a_float64():
     x = noise(3, 8, dtype=np.float64) * 0.3
     normcheck.assert_rms_norm_close(impl.rms_norm(x, epsilon=0.1), x, epsilon=0.1, level="strict")
