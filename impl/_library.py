@@ -95,6 +95,8 @@ def _load_library() -> Any:
     # The gradients come first: a saved model may use the ops without any call to normcheck.
     for module in ("_norm_gradients", "_reductions"):
         importlib.import_module(f"normcheck.impl.{module}")
+    with contextlib.suppress(ImportError, AttributeError):  # A private API; else a map loops.
+        importlib.import_module("normcheck.impl._norm_batching")
     try:
         ops = tf.load_op_library(str(path))
     except tf.errors.OpError as error:

@@ -51,6 +51,8 @@ def _interposed(original: type, replacement: type) -> type:
     bases = (replacement,) if issubclass(replacement, original) else (original, replacement)
     # Keras writes `layer.__class__` into its files, which must load where normcheck is absent.
     namespace = {"__class__": property(lambda _: original), "__module__": replacement.__module__}
+    if hasattr(original, "_unpickle_model"):  # pickle names the class that this is bound to.
+        namespace["_unpickle_model"] = original._unpickle_model
     return type(original.__name__, bases, namespace)
 
 

@@ -1,5 +1,6 @@
 """`fuse` switches every norm layer that it safely can, changes nothing else, and says so."""
 
+import pickle
 import warnings
 
 import keras
@@ -206,3 +207,10 @@ def test_only_a_built_model_can_be_switched(switch):
         switch(tf.Module())
     with pytest.raises(ValueError, match="not built"):
         switch(Subclassed(keras.layers.LayerNormalization()))
+
+
+def test_a_fused_layer_is_pickled_as_keras_own():
+    model = keras.Sequential([keras.Input([4]), keras.layers.LayerNormalization()])
+    impl.fuse(model)
+    loaded = pickle.loads(pickle.dumps(model.layers[0]))
+    assert type(loaded) is keras.layers.LayerNormalization
