@@ -1,6 +1,7 @@
 """What a Context hands to `tf.train.Checkpoint`. The keys here are a stored format."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -84,6 +85,17 @@ class VariablesOf(_Part):
                 f"the checkpoint holds {saved} variables for {name}, which has {here}; build it "
                 "before restoring, and track the same objects in the order of the saved run"
             )
+
+    def left_out(self) -> Iterator[tuple[str, Any]]:
+        """TensorFlow's own state in the attributes of its layers, which Keras does not list."""
+        listed = {id(variable) for variable in self._variables()}
+        for layer in all_layers(self.owner) if isinstance(self.owner, keras.Layer) else []:
+            for name, value in vars(layer).items():
+                members = list(value.values()) if isinstance(value, dict) else value
+                for each in members if isinstance(members, list | tuple) else [value]:
+                    is_own = not name.startswith("_self_") and id(each) not in listed
+                    if is_own and isinstance(each, tf.Variable | tf.Module | tf.random.Generator):
+                        yield f"{layer.name}.{name}", each
 
 
 class Position(_Part):

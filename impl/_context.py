@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import numbers
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -55,7 +56,7 @@ class Context(Trackable):
         self._exception: BaseException | None = None
         self._current_batch: Any = None
         self._reductions: dict[str, dict[str, float]] = {}
-        self._tracked: list[Any] = []
+        self._parts: list[VariablesOf] = []
         self._position = Position()
         # Checkpoints hold the names given to _track_trackable, which therefore never change.
         step = self._global_step
@@ -140,9 +141,18 @@ class Context(Trackable):
         if optimizer is not None:
             parts.append(VariablesOf(optimizer, self._distribute_strategy, trains=model))
         for part in parts:
-            if not any(part.owner is known for known in self._tracked):
-                self._tracked.append(part.owner)
-                self._track_trackable(part, f"tracked_{len(self._tracked) - 1}")
+            if not self._is_tracked(part.owner):
+                self._parts.append(part)
+                self._track_trackable(part, f"tracked_{len(self._parts) - 1}")
+
+    def _is_tracked(self, owner: Any) -> bool:
+        return any(owner is part.owner for part in self._parts)
+
+    def _warn_of_unsaved_state(self) -> None:
+        for name, state in (pair for part in self._parts for pair in part.left_out()):
+            if state is not self._global_step and not self._is_tracked(state):
+                message = f"the context does not save {name}, which is not Keras' own; track it"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     @contextlib.contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -159,7 +169,7 @@ class Context(Trackable):
             raise
 
     def _summarize_weights(self) -> None:
-        for owner in self._tracked:
+        for owner in (part.owner for part in self._parts):
             if isinstance(owner, keras.optimizers.Optimizer):
                 continue
             for weight in getattr(owner, "weights", getattr(owner, "variables", ())):
@@ -172,6 +182,7 @@ class Context(Trackable):
                     self._reductions[name] = {k: float(v) for k, v in summarize(weight).items()}
 
     def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        self._warn_of_unsaved_state()
         # The caller still holds the collection of metrics, and may have changed it.
         metrics = self._metrics
         for key, metric in metrics.items() if isinstance(metrics, Mapping) else enumerate(metrics):

@@ -20,8 +20,8 @@ def fit_bn(model: Any, *args: Any, **kwargs: Any) -> None:
     """Sets each BatchNormalization layer's statistics to the mean and variance of its input.
 
     Takes the arguments of `model.fit`, and makes one pass over the training data. Dropout is off,
-    and each BatchNormalization normalises by its batch. Nothing else changes; after an error,
-    nothing at all.
+    and each BatchNormalization normalises by its batch. No other Keras variable changes; after an
+    error, none at all.
     """
     _model_surgery.check_built(model, keras.Model, "fit_bn")
     try:

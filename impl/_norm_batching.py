@@ -67,8 +67,11 @@ def _normalised(x: tf.Tensor, epsilon: tf.Tensor, axes: int, centre: bool) -> tf
 
 
 def _beside(x: tf.Tensor, parameter: Any, axes: int) -> tf.Tensor:
-    """The parameter, ready to broadcast over x. The reshape refuses one of another size."""
-    shape = tf.shape(x)
-    first = shape[:1] if parameter.is_stacked else [1]
+    """The parameter, ready to broadcast over x."""
+    values = tf.cast(parameter.t if parameter.is_stacked else parameter.t[None], x.dtype)
+    shape, row = tf.shape(values), tf.shape(x)[-axes:]
+    message = "a parameter does not have the shape of the normalised axes of x"
+    same = tf.debugging.assert_equal(shape[1:], row, message)
     between = tf.ones([tf.rank(x) - 1 - axes], shape.dtype)
-    return tf.reshape(tf.cast(parameter.t, x.dtype), tf.concat([first, between, shape[-axes:]], 0))
+    with tf.control_dependencies([same]):
+        return tf.reshape(values, tf.concat([shape[:1], between, row], 0))

@@ -67,12 +67,16 @@ class ReductionLogger(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.nan_weight, self._weights = None, {}
-        # Counting on from the optimizer keeps the steps of a resumed run in order.
-        self._step = max(self._step, int(getattr(self.model.optimizer, "iterations", 0)))
         if self._csv_path:
             _start_csv(self._csv_path)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        # Counting on from the optimizer keeps the steps of a resumed run in order. Another callback
+        # may restore it as training begins, and `iterations` leaves out steps that only accumulate.
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        taken = int(getattr(optimizer, "_iterations", getattr(optimizer, "iterations", 0)))
+        if not self._weights:
+            self._step = max(self._step, taken)
         self._step_before_epoch = self._step
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.ops.variable_scope import _get_default_variable_store
 
 from normcheck.impl import _arguments, _norms
 
@@ -12,7 +13,7 @@ _v1 = tf.compat.v1
 Collections = str | Sequence[str] | None
 
 # Eager TensorFlow keeps no variables by name, so its `reuse` silently makes new ones.
-_eager_variables: dict[str, tf.Variable] = {}
+_eager_variables: dict[str, dict[tuple[int, tf.DType], tf.Variable]] = {}
 
 
 @_arguments.without_autograph
@@ -57,8 +58,8 @@ def layer_norm_custom(
                 variable = _v1.get_variable(
                     name, [width], inputs.dtype, initializer, trainable=trainable, collections=keys
                 )
-            if tf.executing_eagerly():
-                _eager_variables[path] = variable
+            if _lacks_store():
+                _eager_variables.setdefault(path, {})[width, inputs.dtype] = variable
             _collect(variable, collections)
             return variable
 
@@ -73,17 +74,23 @@ def layer_norm_custom(
         return outputs
 
 
+def _lacks_store() -> bool:
+    """Whether `get_variable` forgets what it makes. A graph or an EagerVariableStore keeps it."""
+    return bool(tf.executing_eagerly() and not _get_default_variable_store()._store_eager_variables)
+
+
 def _shared_eagerly(path: str, reuse: Any, width: int, dtype: tf.DType) -> tf.Variable | None:
     """An eager scope always reports AUTO_REUSE, so a variable that exists and fits is shared."""
-    if not tf.executing_eagerly():
+    if not _lacks_store():
         return None
-    variable = _eager_variables.get(path)
-    if variable is None:
+    known = _eager_variables.get(path, {})
+    if not known:
         if reuse and reuse is not _v1.AUTO_REUSE:
             raise ValueError(f"variable {path} does not exist; make it with a call without reuse")
-    elif variable.shape == [width] and variable.dtype == dtype:
-        return variable
+    elif (width, dtype) in known:
+        return known[width, dtype]
     elif reuse:
+        *_, variable = known.values()
         raise ValueError(
             f"cannot reuse {path}: it has {variable.shape[0]} {variable.dtype.name} elements, "
             f"but the inputs need {width} of {dtype.name}"

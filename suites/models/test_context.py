@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 import threading
+import warnings
 
 import keras
 import pytest
@@ -194,3 +195,18 @@ def test_bad_arguments_are_named():
         impl.Context().track("model")
     with pytest.raises(ValueError, match="no dataset"):
         list(impl.Context())
+
+
+@pytest.mark.parametrize(
+    "state", [lambda: tf.Variable(1.0), tf.Module, lambda: tf.random.Generator.from_seed(1)]
+)
+def test_tensorflows_state_in_a_keras_model_draws_a_warning_until_it_is_tracked(state, tmp_path):
+    context, model = impl.Context(), parts(0)[0]
+    model.dense.extras = [state()]
+    model.dense.extras[0].weight = tf.Variable(2.0)
+    context.track(model)
+    with pytest.warns(RuntimeWarning, match=r"does not save dense.*\.extras"):
+        tf.train.Checkpoint(context=context).save(tmp_path / "checkpoint")
+    context.track(model.dense.extras[0])
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        tf.train.Checkpoint(context=context).save(tmp_path / "checkpoint")

@@ -143,3 +143,21 @@ def test_the_logger_refuses_a_pattern_without_a_match_and_a_foreign_file(tmp_pat
     with pytest.raises(ValueError, match="something other than reductions"):
         train(impl.ReductionLogger(csv_path=path))
     assert path.read_text() == "mine"
+
+
+@pytest.mark.parametrize("accumulation", [None, 2])
+def test_a_logger_counts_on_from_a_restore_that_comes_after_it(accumulation, tmp_path):
+    def model():
+        made = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+        made.compile(keras.optimizers.SGD(gradient_accumulation_steps=accumulation), "mse")
+        made.optimizer.build(made.trainable_variables)
+        return made
+
+    data = {"x": noise(4, 2), "y": noise(4, 1), "batch_size": 1, "verbose": 0}
+    first, second, path = model(), model(), tmp_path / "saved.weights.h5"
+    first.fit(**data)
+    first.save_weights(path)
+    logger = impl.ReductionLogger("max", patterns="bias", every=4)
+    restore = keras.callbacks.LambdaCallback(on_train_begin=lambda _: second.load_weights(path))
+    second.fit(**data, callbacks=[logger, restore])
+    assert list(logger.table["step"]) == [8]

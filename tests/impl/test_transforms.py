@@ -104,3 +104,13 @@ def test_a_mapped_epsilon_is_looped_over():
     x, epsilons = noise(2, 5), np.array([0.1, 3.0])
     got = tf.vectorized_map(lambda epsilon: impl.layer_norm(x, epsilon=epsilon), epsilons)
     assert (got.numpy() == [impl.layer_norm(x, epsilon=e) for e in epsilons]).all()
+
+
+def test_a_mapped_gamma_of_another_shape_is_refused():
+    @tf.function(input_signature=[tf.TensorSpec([None] * 3)])
+    def mapped(gammas):
+        return tf.vectorized_map(lambda g: impl.rms_norm(noise(2, 5), g, axis=(0, 1)), gammas)
+
+    assert mapped(noise(3, 2, 5)).shape == (3, 2, 5)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="shape of the normalised axes"):
+        mapped(noise(3, 5, 2))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_slim
+from tensorflow.python.ops import variable_scope
 
 from normcheck import impl
 from tests.support import noise
@@ -31,3 +32,22 @@ def test_outputs_and_gradients_agree_with_tf_slim(center, scale, activation):
             results.append(session.run([y, *v1.gradients(y, [x, *variables], dy)], {x: values}))
     for ours, slim in zip(*results, strict=True):
         np.testing.assert_allclose(ours, slim, rtol=0, atol=1e-4)
+
+
+def variables_of(width, scope):
+    with tf.GradientTape() as tape:
+        impl.layer_norm_custom(noise(2, width), scope=scope)
+    return {variable.ref() for variable in tape.watched_variables()}
+
+
+def test_eagerly_another_width_does_not_replace_a_scopes_variables():
+    first, other, again = (variables_of(width, "two_widths") for width in (4, 8, 4))
+    assert len(first) == 2
+    assert first == again != other
+
+
+def test_each_eager_store_has_its_own_variables():
+    for store in (variable_scope.EagerVariableStore() for _ in range(2)):
+        with store.as_default():
+            used = variables_of(4, "stored") | variables_of(4, "stored")
+        assert used == {variable.ref() for variable in store.variables()}
