@@ -88,8 +88,10 @@ class VariablesOf(_Part):
 
     def left_out(self) -> Iterator[tuple[str, Any]]:
         """TensorFlow's own state in the attributes of its layers, which Keras does not list."""
+        if not isinstance(self.owner, keras.Layer):
+            return
         listed = {id(variable) for variable in self._variables()}
-        for layer in all_layers(self.owner) if isinstance(self.owner, keras.Layer) else []:
+        for layer in all_layers(self.owner):
             for name, value in vars(layer).items():
                 members = list(value.values()) if isinstance(value, dict) else value
                 for each in members if isinstance(members, list | tuple) else [value]:

@@ -11,24 +11,25 @@ from tensorflow.python.ops.parallel_for import pfor
 
 from normcheck.impl import _library
 from normcheck.impl._arguments import compute_dtype
+from normcheck.impl._norms import over_last_axes
 
 
 @pfor.RegisterPFor("NormcheckLayerNorm")
 @pfor.RegisterPFor("NormcheckRmsNorm")
 def _forward(call: Any) -> Any:
     call.stack_inputs([0])
-    x, *parameters, _ = call.inputs
-    x, epsilon, axes = x.t, call.unstacked_input(call.num_inputs - 1), call.get_attr("axes")
-    centre = call.op_type == "NormcheckLayerNorm"
-    flags = {name: call.get_attr(name) for name in ("scale", "center")[: 1 + centre]}
-    if not any(parameter.is_stacked for parameter in parameters):
-        tensors = [parameter.t for parameter in parameters]
-        return pfor.wrap(_op(centre)(x, *tensors, epsilon, axes=axes, **flags), True)
+    x, epsilon = call.stacked_input(0), call.unstacked_input(call.num_inputs - 1)
+    axes, centre = call.get_attr("axes"), call.op_type == "NormcheckLayerNorm"
+    gamma = call.input(1) if call.get_attr("scale") else None
+    beta = call.input(2) if centre and call.get_attr("center") else None
+    if not any(p.is_stacked for p in (gamma, beta) if p is not None):
+        gamma, beta = (None if p is None else p.t for p in (gamma, beta))
+        return pfor.wrap(over_last_axes(x, gamma, beta, epsilon, axes, centre, None), True)
     y = _normalised(x, epsilon, axes, centre)
-    if flags["scale"]:
-        y *= _beside(y, parameters[0], axes)
-    if flags.get("center"):
-        y += _beside(y, parameters[1], axes)
+    if gamma is not None:
+        y *= _beside(y, gamma, axes)
+    if beta is not None:
+        y += _beside(y, beta, axes)
     return pfor.wrap(tf.cast(y, x.dtype), True)
 
 
@@ -39,7 +40,8 @@ def _backward(call: Any) -> Any:
     dy, x, gamma = call.stacked_input(0), call.stacked_input(1), call.input(2)
     epsilon, axes, scale = call.unstacked_input(3), call.get_attr("axes"), call.get_attr("scale")
     centre = call.op_type == "NormcheckLayerNormGrad"
-    op, h = _op(centre, "_grad"), _normalised(x, epsilon, axes, centre)
+    ops, h = _library.loaded_ops(), _normalised(x, epsilon, axes, centre)
+    op = ops.normcheck_layer_norm_grad if centre else ops.normcheck_rms_norm_grad
     wide_dy = tf.cast(dy, h.dtype)
     if gamma.is_stacked:
         w = wide_dy * _beside(h, gamma, axes) if scale else wide_dy
@@ -53,17 +55,10 @@ def _backward(call: Any) -> Any:
     return [pfor.wrap(tf.cast(value, like.dtype), True) for value, like in pairs]
 
 
-def _op(centre: bool, suffix: str = "") -> Any:
-    return getattr(_library.loaded_ops(), f"normcheck_{'layer' if centre else 'rms'}_norm{suffix}")
-
-
 def _normalised(x: tf.Tensor, epsilon: tf.Tensor, axes: int, centre: bool) -> tf.Tensor:
     """Without parameters, in the dtype that x is computed in."""
-    x = tf.cast(x, compute_dtype(x.dtype))
-    absent = tf.constant([], x.dtype)
-    if centre:
-        return _op(centre)(x, absent, absent, epsilon, axes=axes, scale=False, center=False)
-    return _op(centre)(x, absent, epsilon, axes=axes, scale=False)
+    wide = tf.cast(x, compute_dtype(x.dtype))
+    return over_last_axes(wide, None, None, epsilon, axes, centre, None)
 
 
 def _beside(x: tf.Tensor, parameter: Any, axes: int) -> tf.Tensor:

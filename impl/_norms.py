@@ -92,7 +92,7 @@ def norm(
     if is_last(axis, x) and tf.executing_eagerly() and _library.native_ops(x):
         # The op checks the shapes itself, far faster. If it objects, the checks below say why.
         try:
-            return _over_last_axes(x, gamma, beta, epsilon, 1, centre, name)
+            return over_last_axes(x, gamma, beta, epsilon, 1, centre, name)
         except tf.errors.InvalidArgumentError:
             pass
 
@@ -101,10 +101,10 @@ def norm(
         if parameter is not None:
             _arguments.check_parameter(parameter, label, x.shape, axes, axis)
     if axes[0] == -len(axes):
-        return _over_last_axes(x, gamma, beta, epsilon, len(axes), centre, name)
+        return over_last_axes(x, gamma, beta, epsilon, len(axes), centre, name)
     rank = x.shape.rank
     order = [a for a in range(rank) if a - rank not in axes] + [a + rank for a in axes]
-    y = _over_last_axes(tf.transpose(x, order), gamma, beta, epsilon, len(axes), centre, None)
+    y = over_last_axes(tf.transpose(x, order), gamma, beta, epsilon, len(axes), centre, None)
     return tf.transpose(y, [order.index(a) for a in range(rank)], name=name)
 
 
@@ -120,7 +120,7 @@ def _parameters(dtype: tf.DType, gamma: Any, beta: Any) -> list[tf.Tensor | None
     return [p if p is None or p.dtype == wide else tf.cast(p, wide) for p in parameters]
 
 
-def _over_last_axes(
+def over_last_axes(
     x: tf.Tensor,
     gamma: tf.Tensor | None,
     beta: tf.Tensor | None,

@@ -71,12 +71,9 @@ class ReductionLogger(keras.callbacks.Callback):
             _start_csv(self._csv_path)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        # Counting on from the optimizer keeps the steps of a resumed run in order. Another callback
-        # may restore it as training begins, and `iterations` leaves out steps that only accumulate.
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        taken = int(getattr(optimizer, "_iterations", getattr(optimizer, "iterations", 0)))
+        # Not as training begins, since another callback may restore the optimizer then.
         if not self._weights:
-            self._step = max(self._step, taken)
+            self._step = max(self._step, _steps_taken(self.model.optimizer))
         self._step_before_epoch = self._step
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -127,6 +124,12 @@ class ReductionLogger(keras.callbacks.Callback):
         if self._csv_path:
             with self._csv_path.open("a", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(records)
+
+
+def _steps_taken(optimizer: Any) -> int:
+    """Counting on from it keeps a resumed run in order. `iterations` counts only the updates."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return int(getattr(optimizer, "_iterations", getattr(optimizer, "iterations", 0)))
 
 
 def _as_list(values: str | Iterable[str]) -> list[str]:

@@ -31,7 +31,7 @@ def assert_layer_norm_close(
     """
     __tracebackhide__ = True
     lost = _lost_inputs("y", y, x=x)
-    x, gamma, beta = _arrays(x, gamma, beta)
+    x = to_numpy(x)
     expected = reference.expect_layer_norm(x, gamma, beta, epsilon, axis, level=level)
     _assert_close(x, level, lost, y=(y, expected))
 
@@ -48,7 +48,7 @@ def assert_rms_norm_close(
     """Raises AssertionError unless `y` is a right RMSNorm of `x`."""
     __tracebackhide__ = True
     lost = _lost_inputs("y", y, x=x)
-    x, gamma = _arrays(x, gamma)
+    x = to_numpy(x)
     expected = reference.expect_rms_norm(x, gamma, epsilon, axis, level=level)
     _assert_close(x, level, lost, y=(y, expected))
 
@@ -69,7 +69,7 @@ def assert_layer_norm_grad_close(
     """
     __tracebackhide__ = True
     lost = _lost_inputs("dx", _first(grads), x=x, dy=dy)
-    dy, x, gamma = _arrays(dy, x, gamma)
+    x = to_numpy(x)
     expected = reference.expect_layer_norm_grad(dy, x, gamma, epsilon, axis, level=level)
     _assert_close(x, level, lost, **_paired(grads, expected, gamma))
 
@@ -87,13 +87,9 @@ def assert_rms_norm_grad_close(
     """Raises AssertionError unless `grads`, (dx, dgamma), are RMSNorm's gradients."""
     __tracebackhide__ = True
     lost = _lost_inputs("dx", _first(grads), x=x, dy=dy)
-    dy, x, gamma = _arrays(dy, x, gamma)
+    x = to_numpy(x)
     expected = reference.expect_rms_norm_grad(dy, x, gamma, epsilon, axis, level=level)
     _assert_close(x, level, lost, **_paired(grads, expected, gamma))
-
-
-def _arrays(*values: Any) -> Any:
-    return [None if value is None else to_numpy(value) for value in values]
 
 
 def _first(grads: Any) -> Any:

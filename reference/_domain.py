@@ -75,18 +75,22 @@ def long_sum_caveat(
 
     That of a sum of noise grows as the square of the count, and the sum as its root.
     """
-    half, growth = np.abs(gold) / 2, arithmetic.c(terms) / arithmetic.c(0)
-    if terms <= LONG_SUM or np.any(half > bound) or not np.any(half * growth > bound):
+    if terms <= LONG_SUM or not _hides_half(gold, bound, arithmetic.c(terms) / arithmetic.c(0)):
         return ""
     return f"the bound on a sum of {terms} terms, unlike that of level strict, lets half of it pass"
 
 
 def offset_caveat(gold: Array, bound: Array, k: float) -> str:
     """Says so if half of every dgamma would pass, and only because the bound grows with K."""
-    half = np.abs(gold) / 2
-    if k <= 2 or np.any(half > bound) or not np.any(half * (1 + k) / 2 > bound):
+    if k <= 2 or not _hides_half(gold, bound, (1 + k) / 2):
         return ""
     return "at this offset its bound, unlike that of level strict, lets half of it pass"
+
+
+def _hides_half(gold: Array | float, bound: Array | float, growth: float) -> bool:
+    """Whether half of every result passes, which it would not without that growth of the bound."""
+    half = np.abs(gold) / 2
+    return not np.any(half > bound) and bool(np.any(half * growth > bound))
 
 
 def wide_row_caveat(width: int, k: float, arithmetic: Arithmetic) -> str:

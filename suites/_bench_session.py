@@ -99,7 +99,7 @@ class BenchSession:
 
         def is_expected(name: str, verdict: Verdict) -> bool:
             is_listed = partial(self._options.entries_matching, name)
-            return bool(workload.is_excused(verdict.culprits, is_listed))
+            return workload.is_excused(verdict.culprits, is_listed)
 
         if workload not in self._timings:
             names = self._selected[workload]

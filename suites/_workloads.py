@@ -67,7 +67,7 @@ class Workload:
         """The least bytes that must move: x and y; x, dy and dx; both of those; or x alone."""
         return self.input_bytes * {"forward": 2, "backward": 3, "together": 5}.get(self.step, 1)
 
-    def is_excused(self, culprits: Sequence[str], is_listed: Callable[[str], bool]) -> bool:
+    def is_excused(self, culprits: Sequence[str], is_listed: Callable[[str], object]) -> bool:
         """Whether the expected failures cover each wrong output; without any, the failure."""
         each = [[name] for name in culprits] or [[]]
         return all(any(map(is_listed, self.ids_to_blame(names))) for names in each)

@@ -213,7 +213,13 @@ def test_what_excuses_a_backward_case_excuses_it_with_its_forward_pass(cli, flag
 @pytest.mark.parametrize("command", ["gate", "bench"])
 @pytest.mark.parametrize(
     ("half", "wrong", "code"),
-    [("backward", "g", 0), ("backward", "y", 1), ("forward", "y", 0), ("forward", "yg", 1)],
+    [
+        ("backward", "g", 0),
+        ("backward", "y", 1),
+        ("forward", "y", 0),
+        ("forward", "g", 1),
+        ("forward", "yg", 1),
+    ],
 )
 def test_the_entry_of_a_half_excuses_its_own_outputs_together(cli, command, half, wrong, code):
     Path("known").write_text(f"*/{half}/*")
