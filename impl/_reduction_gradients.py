@@ -1,7 +1,9 @@
 """Gradients of the reductions. They are finite at zero spread, zero norm and a zero factor."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from normcheck.impl._plain_reductions import size, widened
@@ -27,17 +29,31 @@ def _slope(x: tf.Tensor, name: str, reduce: Reduce) -> tf.Tensor:
         case "mean":
             return tf.ones_like(x) / size(x)
         case "std" | "variance":
+            x, unit = _rescaled(x, reduce)
             d = x - reduce(x, "mean")
             d -= reduce(d, "mean")
-            per_element = 2 * d if name == "variance" else _ratio(d, reduce(x, "std"))
-            return per_element / size(x)
+            if name == "variance":
+                return 2 * d / size(x) * unit
+            return _ratio(d, reduce(x, "std")) / size(x)
         case "prod":
             return tf.cast(_product_of_the_others(tf.cast(x, tf.float64), reduce), x.dtype)
         case "l1":
             return tf.sign(x)
         case "l2":
+            x, _ = _rescaled(x, reduce)
             return _ratio(x, reduce(x, "l2"))
     return tf.ones_like(x)
+
+
+def _rescaled(x: tf.Tensor, reduce: Reduce) -> tuple[tf.Tensor, tf.Tensor]:
+    """x in units of a power of two near its peak, and that unit. No difference then overflows."""
+    peak = reduce(tf.abs(tf.stop_gradient(x)), "max")
+    limits, bits = np.finfo(x.dtype.name), tf.as_dtype(f"uint{8 * x.dtype.size}")
+    exponent = tf.constant((2**limits.nexp - 1) << limits.nmant, bits)
+    power = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(peak, bits), exponent), x.dtype)
+    # XLA may multiply by the reciprocal, which has to be a normal number too.
+    unit = tf.stop_gradient(tf.clip_by_value(power, limits.tiny, 1 / limits.tiny))
+    return x / unit, unit
 
 
 def _ratio(values: tf.Tensor, norm: tf.Tensor) -> tf.Tensor:
@@ -52,6 +68,24 @@ def _product_of_the_others(x: tf.Tensor, reduce: Reduce) -> tf.Tensor:
     # The one other zero enters as itself, not as a constant, for the second derivative's sake.
     zeros = tf.where(is_zero, x, tf.zeros_like(x))
     the_zero = tf.where(tf.equal(other_zeros, 1), tf.reduce_sum(zeros) - zeros, tf.zeros_like(x))
-    rest = reduce(factors, "prod") / factors
+    rest = _product_over_each(factors, reduce)
     finite_rest = tf.where(tf.math.is_inf(rest), tf.zeros_like(x), rest)
     return tf.where(tf.equal(other_zeros, 0), rest, finite_rest * the_zero)
+
+
+def _product_over_each(factors: tf.Tensor, reduce: Reduce) -> tf.Tensor:
+    """None is zero. If the product does not fit, the factor most to blame is taken out first."""
+    limits, fixed = np.finfo(np.float64), tf.stop_gradient(factors)
+    whole = reduce(fixed, "prod")
+    is_small = tf.abs(whole) < limits.tiny
+    blame = tf.where(is_small, -tf.abs(fixed), tf.abs(fixed))
+    blame = tf.where(tf.math.is_nan(blame), tf.constant(math.inf, tf.float64), blame)
+    is_worst = tf.equal(blame, reduce(blame, "max")) & (is_small | ~tf.math.is_finite(whole))
+    seen = tf.cumsum(tf.cast(tf.reshape(is_worst, [-1]), tf.int64))
+    is_pivot = is_worst & tf.reshape(tf.equal(seen, 1), tf.shape(fixed))
+    ones = tf.ones_like(factors)
+    pivot = reduce(tf.where(is_pivot, factors, ones), "prod")
+    others = tf.where(is_pivot, ones, factors)
+    # Beside an infinite pivot, another infinity has to give zero like any factor, not NaN.
+    relative = tf.where(tf.math.is_inf(others), tf.sign(others), others) / pivot
+    return reduce(others, "prod") / tf.where(is_pivot, ones, relative)

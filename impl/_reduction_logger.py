@@ -57,7 +57,7 @@ class ReductionLogger(keras.callbacks.Callback):
         self._csv_path = None if csv_path is None else Path(csv_path)
         self._records: list[tuple[int, str, float]] = []
         self._weights: dict[str, Any] = {}
-        self._step = self._step_before_epoch = 0
+        self._step = self._step_before_epoch = self._optimizer_steps = 0
         self.nan_weight: str | None = None
 
     @property
@@ -72,16 +72,15 @@ class ReductionLogger(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Not as training begins, since another callback may restore the optimizer then.
+        self._optimizer_steps = _steps_taken(self.model.optimizer)
         if not self._weights:
-            self._step = max(self._step, _steps_taken(self.model.optimizer))
+            self._step = max(self._step, self._optimizer_steps)
         self._step_before_epoch = self._step
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         # A model may be built only by its first step.
         self._weights = self._weights or self._chosen_weights()
-        # With steps_per_execution, `batch` advances by several, and past the end of the epoch.
-        batches = min(batch + 1, (self.params or {}).get("steps") or batch + 1)
-        previous, self._step = self._step, self._step_before_epoch + batches
+        previous, self._step = self._step, self._step_before_epoch + self._batches_run(batch + 1)
         due = self._step // self._every > previous // self._every
         if not due and not self._stop_on_nan:
             return
@@ -94,6 +93,21 @@ class ReductionLogger(keras.callbacks.Callback):
             self.model.stop_training = True
             message = f"{self.nan_weight} holds NaN after step {self._step}; training stops"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _batches_run(self, planned: int) -> int:
+        """So far in this epoch. Keras reports a whole `steps_per_execution` even if fewer ran."""
+        at_once = getattr(self.model, "steps_per_execution", 1)
+        length = (self.params or {}).get("steps")
+        if at_once > 1:
+            before, self._optimizer_steps = (
+                self._optimizer_steps,
+                _steps_taken(self.model.optimizer),
+            )
+            ran = self._optimizer_steps - before
+            # The optimizer is only a witness: it skips a step that overflows.
+            if ran == at_once or (0 < ran < at_once and not length):
+                return planned - at_once + ran
+        return min(planned, length or planned)
 
     def _chosen_weights(self) -> dict[str, Any]:
         chosen = {}

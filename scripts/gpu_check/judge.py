@@ -28,7 +28,7 @@ def run_norm(launchers: Any, op: str, arrays: dict[str, Any]) -> tuple[Any, ...]
 
 def check_norm(op: str, arrays: dict[str, Any], outputs: tuple[Any, ...]) -> None:
     """Judges as many of the op's outputs as are given."""
-    inputs = (to_numpy(arrays[name]) for name in ARGUMENTS[op])
+    inputs = (arrays[name] for name in ARGUMENTS[op])
     expected = _as_tuple(getattr(reference, f"expect_{op}")(*inputs, EPSILON, level="strict"))
     for index, output in enumerate(outputs):
         _check(f"output {index} of {op}", arrays["x"], expected[index], output)
@@ -37,7 +37,7 @@ def check_norm(op: str, arrays: dict[str, Any], outputs: tuple[Any, ...]) -> Non
 def check_summary(x: Any, summary: dict[str, Any]) -> None:
     for name in reference.ALLOWED_REDUCTIONS + reference.ALLOWED_NORMS:
         got = to_numpy(summary[name])
-        expected = reference.expect_reduce(to_numpy(x), name, level="strict", dtype=got.dtype)
+        expected = reference.expect_reduce(x, name, level="strict", dtype=got.dtype)
         _check(name, x, expected, got)
 
 
@@ -45,7 +45,7 @@ def _check(what: str, x: Any, expected: reference.Expected, got: Any) -> None:
     where = f"{what}, for {x.dtype} of shape {list(x.shape)},"
     if not expected.judged.all():
         raise ValueError(f"{where} cannot be judged: {expected.reason}")
-    if (worst := float(np.max(expected.error_over_bound(to_numpy(got)), initial=0))) > 1:
+    if (worst := float(np.max(expected.error_over_bound(got), initial=0))) > 1:
         raise WrongResultError(f"{where} is off by {worst:.3g} times its bound")
 
 

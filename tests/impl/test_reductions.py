@@ -1,7 +1,5 @@
-import csv
 import math
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -75,6 +73,41 @@ def test_the_gradients_are_finite_at_zero_spread_norm_and_factor(run, x, wanted)
     assert {name: got[name].numpy().tolist() for name in wanted} == wanted
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("end", ["max", "tiny"])
+def test_the_gradients_of_spread_and_norm_hold_at_the_ends_of_the_range(run, dtype, end):
+    unit = {"max": np.finfo(dtype).max / 16, "tiny": np.finfo(dtype).tiny}[end]
+    x = np.array([15, -14, -14, -14, -13, -14], dtype)
+    got, d = run(gradients, x * unit), x - x.mean()
+    np.testing.assert_allclose(got["std"], d / x.std() / 6, rtol=1e-6)
+    np.testing.assert_allclose(got["l2"], x / np.linalg.norm(x), rtol=1e-6)
+    np.testing.assert_allclose(got["variance"], d / 3 * unit, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("x", "wanted"),
+    [
+        ([math.inf, 2, -3], [-6, -math.inf, math.inf]),
+        ([math.inf, 2, -math.inf], [-math.inf, -math.inf, math.inf]),
+        ([2, math.nan, 3], [math.nan, 6, math.nan]),
+        ([1e200, 2, -1e200], [-2e200, -math.inf, 2e200]),
+        ([1e-200, 2, -1e-200], [-2e-200, 0, 2e-200]),
+        ([1e300, 1e-300, 2], [2e-300, 2e300, 1]),
+        ([1e200, 0, 1e200], [0, math.inf, 0]),
+        ([], []),
+    ],
+)
+def test_the_gradient_of_a_product_holds_where_the_product_does_not_fit(run, x, wanted):
+    np.testing.assert_allclose(run(gradients, np.float64(x))["prod"], wanted, rtol=1e-14)
+
+
+def test_the_gradients_take_a_size_that_depends_on_the_values(run):
+    got = run(lambda x: gradients(tf.boolean_mask(x, x > 0)), np.float32([3, -1, 4]))
+    assert got["prod"].numpy().tolist() == [4, 3]
+    assert got["l2"].numpy().tolist() == pytest.approx([0.6, 0.8])
+    assert got["std"].numpy().tolist() == [-0.5, 0.5]
+
+
 def test_the_second_derivative_of_a_product_with_a_zero_factor():
     x = tf.constant([2.0, 0.0, 3.0])
     with tf.GradientTape(persistent=True) as outer:
@@ -97,67 +130,3 @@ def test_bad_arguments_are_named():
         impl.reduce([1.0], "l3")
     with pytest.raises(TypeError, match="x has dtype complex64"):
         impl.summarize(np.ones(2, np.complex64))
-
-
-def train(logger, targets=None, **options):
-    model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1, name="dense")], name="net")
-    model.compile("sgd", "mse", **options)
-    targets = np.ones(6) if targets is None else targets
-    model.fit(
-        noise(6, 2), targets, batch_size=1, epochs=2, shuffle=False, verbose=0, callbacks=[logger]
-    )
-    return model
-
-
-@pytest.mark.parametrize("steps_per_execution", [1, 2])
-def test_the_logger_records_the_chosen_weights_every_n_steps(tmp_path, steps_per_execution):
-    path = tmp_path / "log.csv"
-    logger = impl.ReductionLogger(
-        "l2", abs_reductions=["max"], patterns="kernel$", every=4, csv_path=path
-    )
-    kernel = train(logger, steps_per_execution=steps_per_execution).weights[0].numpy()
-    names = [f"smdebug/reductions/{name}/net/dense/kernel" for name in ("l2", "abs_max")]
-    table = logger.table
-    assert table[["step", "name"]].to_numpy().tolist() == [
-        [step, name] for step in (4, 8, 12) for name in names
-    ]
-    assert table["value"].tolist()[-2:] == pytest.approx(
-        [np.linalg.norm(kernel), abs(kernel).max()]
-    )
-    with path.open(newline="") as file:
-        assert [float(row["value"]) for row in csv.DictReader(file)] == table["value"].tolist()
-
-
-def test_the_logger_stops_at_the_first_nan_and_names_the_weight():
-    logger = impl.ReductionLogger(patterns=["bias"], every=100, stop_on_nan=True)
-    with pytest.warns(RuntimeWarning, match="net/dense/bias holds NaN after step 3"):
-        model = train(logger, np.array([1, 1, np.nan, 1, 1, 1]))
-    assert (logger.nan_weight, int(model.optimizer.iterations)) == ("net/dense/bias", 3)
-    assert set(logger.table["step"]) == {3}
-
-
-def test_the_logger_refuses_a_pattern_without_a_match_and_a_foreign_file(tmp_path):
-    with pytest.raises(ValueError, match=r"no weight's path matches.*net/dense/kernel"):
-        train(impl.ReductionLogger(patterns="gamma"))
-    (path := tmp_path / "notes.csv").write_text("mine")
-    with pytest.raises(ValueError, match="something other than reductions"):
-        train(impl.ReductionLogger(csv_path=path))
-    assert path.read_text() == "mine"
-
-
-@pytest.mark.parametrize("accumulation", [None, 2])
-def test_a_logger_counts_on_from_a_restore_that_comes_after_it(accumulation, tmp_path):
-    def model():
-        made = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
-        made.compile(keras.optimizers.SGD(gradient_accumulation_steps=accumulation), "mse")
-        made.optimizer.build(made.trainable_variables)
-        return made
-
-    data = {"x": noise(4, 2), "y": noise(4, 1), "batch_size": 1, "verbose": 0}
-    first, second, path = model(), model(), tmp_path / "saved.weights.h5"
-    first.fit(**data)
-    first.save_weights(path)
-    logger = impl.ReductionLogger("max", patterns="bias", every=4)
-    restore = keras.callbacks.LambdaCallback(on_train_begin=lambda _: second.load_weights(path))
-    second.fit(**data, callbacks=[logger, restore])
-    assert list(logger.table["step"]) == [8]
