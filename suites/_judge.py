@@ -15,7 +15,7 @@ from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._host.layouts import same_bits
 from normcheck.suites._ops import OPS, Outputs
 from normcheck.suites._process import KILLED, DiedError
-from normcheck.suites._subject import Subject
+from normcheck.suites._subject import StartOverError, Subject
 from normcheck.suites._usages import USAGES, frozen
 
 PASSED, FAILED = "passed", "failed"
@@ -55,6 +55,13 @@ class Verdict:
 
 def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
     """The first failure; else a pass if any call was judged; else why none was."""
+    try:
+        return _judge(subject, calls, level)
+    except StartOverError:
+        return _judge(subject, calls, level)
+
+
+def _judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
     verdicts = []
     for variant in range(max(len(subject.description.routes[call.op]) for call in calls)):
         earlier: list[tuple[Call, Outputs]] = []

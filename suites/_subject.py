@@ -14,6 +14,10 @@ from normcheck.suites._process import Description, DiedError, Launch, Process
 _MOST_HISTORY_BYTES = 2**26
 
 
+class StartOverError(Exception):
+    """The processes were replaced, so the sequence of calls has to begin again. It comes once."""
+
+
 class Subject:
     def __init__(self, launch: Launch, description: Description | None = None) -> None:
         self.launch = launch
@@ -21,7 +25,7 @@ class Subject:
         self._other = Process(replace(launch, threads=3 if _has_one_thread() else 1))
         self._compiled: dict[Process, set[Any]] = {self._main: set(), self._other: set()}
         self._slowest_first_call = 0.0
-        self._has_hung = False
+        self._has_hung = self._keeps_graphs = False
         self.history: deque[Call] = deque()
         """The latest calls that the main process has seen."""
         self._history_bytes = 0
@@ -29,10 +33,12 @@ class Subject:
 
     def fresh(self) -> "Subject":
         """The same candidate, in processes that have not been called yet."""
-        return Subject(self.launch, self.description)
+        other = Subject(self.launch, self.description)
+        other._keeps_graphs = self._keeps_graphs
+        return other
 
     def call(self, call: Call, route: str, first: bool = True, last: bool = True) -> dict[str, Any]:
-        """The reply of _host/runner.py. Raises DiedError."""
+        """The reply of _host/runner.py. Raises DiedError or StartOverError."""
         process = self._other if call.other_threads else self._main
         if not process.running:
             self._start(process)
@@ -52,11 +58,16 @@ class Subject:
             seconds = 3 * seconds + 2 * self._slowest_first_call
         start = time.monotonic()
         request = {"call": call.to_dict(), "route": route, "first": first, "last": last}
+        request["keeps_graphs"] = self._keeps_graphs
         try:
             reply = process.ask(request, seconds, watch_memory=call.tiles > 1)
         except DiedError as error:
             self._has_hung |= error.kind == "hang"
             raise
+        if "keeps_graphs" in reply:
+            self._keeps_graphs = True
+            self.close()
+            raise StartOverError
         if "declined" not in reply:
             if signature not in compiled and call.tiles == 1:
                 self._slowest_first_call = max(self._slowest_first_call, time.monotonic() - start)

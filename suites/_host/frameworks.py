@@ -66,10 +66,6 @@ class Framework:
     def set_inference(self, is_inference: bool) -> None:
         """Says whether the coming calls are of a forward function that no gradient follows."""
 
-    def as_if_trainable(self, tensor: Any) -> Any:
-        """The same memory, as an input that claims to need a gradient."""
-        return tensor
-
     def writable(self, tensor: Any) -> Any:
         """For an input inside `vjp` that the function may overwrite. No value is copied."""
         return tensor
@@ -124,16 +120,6 @@ class Torch(Framework):
 
     def view(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
         return flat.as_strided(shape, strides, offset)
-
-    def as_if_trainable(self, tensor: Any) -> Any:
-        # One that really did would draw a sound kernel's workspace into the graph, for good.
-        return tensor.as_subclass(self._claiming)
-
-    @functools.cached_property
-    def _claiming(self) -> type:
-        plain = self.library.nn.Parameter.__torch_function__  # Results are of the base class.
-        members = {"requires_grad": True, "__torch_function__": plain}
-        return type("Tensor", (self.library.Tensor,), members)
 
     def writable(self, tensor: Any) -> Any:
         # An in-place operation is an error on a leaf of the graph, and has its own rules on a view.

@@ -8,6 +8,7 @@ import numpy as np
 from normcheck.reference._dtypes import Array, real_array
 from normcheck.reference._foreign import to_numpy
 from normcheck.suites._call import Call
+from normcheck.suites._host import training
 from normcheck.suites._host.candidate import AUTODIFF, Candidate
 from normcheck.suites._host.frameworks import NotDifferentiableError
 from normcheck.suites._host.layouts import Placed, same_bits
@@ -23,8 +24,13 @@ class Runner:
         self._placed: dict[str, Placed] = {}
         self._held: list[tuple[str, Any, Array]] = []  # Outputs, with what they were at first.
 
-    def call(self, call: Call, route: str, first: bool, last: bool) -> dict[str, Any]:
-        """`first` and `last` bracket a sequence, through which earlier outputs must survive."""
+    def call(
+        self, call: Call, route: str, first: bool, last: bool, keeps_graphs: bool
+    ) -> dict[str, Any]:
+        """`first` and `last` bracket a sequence, through which earlier outputs must survive.
+
+        `keeps_graphs` says that an earlier process has given that reply: see training.py.
+        """
         candidate = self._candidate
         if first:
             self._held, self._placed = [], {}
@@ -35,11 +41,13 @@ class Runner:
         values = call.to_dict() | {name: placed.value for name, placed in self._placed.items()}
         between = (lambda: self._other_forward(call, route)) if call.interrupted else None
         try:
-            returned = self._as_in_training(call, values) or candidate.invoke(
+            returned = self._as_in_training(call, values, keeps_graphs) or candidate.invoke(
                 OPS[call.op], route, values, between
             )
         except NotDifferentiableError as error:
             return {"not_differentiable": str(error)}
+        except training.KeptGraphError:
+            return {"keeps_graphs": True}
         # No device-wide wait comes first: a result must be ready on the stream that returns it.
         outputs = {name: snapshot(name, value, call) for name, value in returned.items()}
         if last:
@@ -60,18 +68,25 @@ class Runner:
             self._held, self._placed = [], {}
         return reply
 
-    def _as_in_training(self, call: Call, values: dict[str, Any]) -> dict[str, Any] | None:
+    def _as_in_training(
+        self, call: Call, values: dict[str, Any], keeps_graphs: bool
+    ) -> dict[str, Any] | None:
         """None for any other call, and where the kernel refuses inputs that need a gradient."""
         candidate, framework = self._candidate, self._candidate.framework
         if call.usage != GRAD_MODE or not candidate.skips_training(call):
             return None
-        inputs = {name: framework.as_if_trainable(values[name]) for name in self._placed}
-        try:
-            return candidate.invoke(OPS[call.op], call.op, values | inputs)
-        except Exception:
-            for name in self._placed.keys() & candidate.overwrites:
+        overwritten = self._placed.keys() & candidate.overwrites
+
+        def forward(inputs: dict[str, Any]) -> dict[str, Any]:
+            writable = {n: framework.writable(inputs[n]) for n in overwritten if not keeps_graphs}
+            return candidate.invoke(OPS[call.op], call.op, values | inputs | writable)
+
+        attempt = training.with_claims if keeps_graphs else training.with_leaves
+        outputs = attempt(framework.library, forward, {name: values[name] for name in self._placed})
+        if outputs is None:
+            for name in overwritten:
                 self._placed[name].refill(call.arrays[name], call.marks)
-            return None
+        return outputs
 
     def _place(self, call: Call) -> list[str]:
         framework, previous = self._candidate.framework, self._placed

@@ -62,6 +62,14 @@ NO_DGAMMA = """
     def backward(ctx, dy):
         return Sound.backward(ctx, dy)[0], None, None
 """
+BESIDE_A_GRADIENT_FUNCTION = """
+    pass
+
+class Needs(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, gamma: torch.tensor(1.0) * ctx.needs_input_grad[0])
+
+OVERWRITES, KEPT, rms_norm_grad = "x", torch.empty(13, 33), print
+"""
 
 
 def run(cli, methods="    pass", result=APPLY, select="autodiff/ and 16x128", *flags):
@@ -151,17 +159,36 @@ def test_a_case_file_of_format_3_replays(cli):
     [
         (f"{APPLY} + x.requires_grad", 1),
         (f"{APPLY} + gamma.requires_grad", 1),
+        (f"{APPLY} + gamma.view(-1).requires_grad", 1),
+        (f"{APPLY} + Needs.apply(gamma)", 1),
+        (f"KEPT.copy_({APPLY}) + x.requires_grad", 1),
         (f"x.copy_({APPLY}) + 0 * gamma.__dlpack__().__sizeof__()", 0),
         (f"torch.mul(KEPT.copy_({APPLY}), 1, out=KEPT).clone()", 0),
     ],
-    ids=["by x", "by gamma", "refused after it overwrote x", "workspace"],
+    ids=[
+        *("by x", "by gamma", "by a view", "by autograd", "by x, with a workspace"),
+        *("refused after it overwrote x", "workspace"),
+    ],
 )
 def test_beside_a_gradient_function_the_forward_pass_still_runs_as_in_training(
     cli, unexplained, result, failures
 ):
-    rest = "    pass\nOVERWRITES, KEPT, rms_norm_grad = 'x', torch.empty(13, 33), print"
-    found = run(cli, rest, result, "rms_norm/values/float32/13x33/noise", unexplained)
+    found = run(
+        cli, BESIDE_A_GRADIENT_FUNCTION, result, "rms_norm/values/float32/13x33/noise", unexplained
+    )
     assert (len(found.cases("expected failure")), len(found.cases("passed"))) == (
         failures,
         1 - failures,
     )
+
+
+def test_a_cache_that_took_in_a_graph_is_not_held_against_the_kernel(cli):
+    cache = """
+CACHE = {}
+def cached(gamma):
+    wide = CACHE.setdefault((torch.is_grad_enabled(), *gamma.tolist()), gamma.double())
+    return torch.from_numpy(wide.numpy()).float()
+"""
+    result = "Mine.apply(x, cached(gamma), epsilon)"
+    found = run(cli, BESIDE_A_GRADIENT_FUNCTION + cache, result, "rms_norm/state/float32")
+    assert (found.code, found.cases("failed")) == (0, [])
