@@ -10,7 +10,7 @@ from normcheck.reports._files import write_atomically
 from normcheck.reports._gate import GateResult
 from normcheck.reports._record import Record, RecordError
 
-_KINDS: tuple[type[Record], ...] = (Run, Bench, GateResult)
+KINDS: tuple[type[Record], ...] = (Run, Bench, GateResult)
 
 
 def publish(record: Record, folder: Path) -> str:
@@ -22,7 +22,7 @@ def publish(record: Record, folder: Path) -> str:
 def show(record: Record, folder: Path) -> str:
     """Draws the folder's files with `record` in place of the saved one of its kind."""
     others, warnings = [], []
-    for kind in _KINDS:
+    for kind in KINDS:
         if kind is not type(record) and (folder / kind.FILE).exists():
             try:
                 others.append(kind.read(folder / kind.FILE))
@@ -32,9 +32,9 @@ def show(record: Record, folder: Path) -> str:
 
 
 def redraw(folder: Path) -> str:
-    records = [kind.read(folder / kind.FILE) for kind in _KINDS if (folder / kind.FILE).exists()]
+    records = [kind.read(folder / kind.FILE) for kind in KINDS if (folder / kind.FILE).exists()]
     if not records:
-        raise RecordError(f"{folder} holds none of {', '.join(kind.FILE for kind in _KINDS)}")
+        raise RecordError(f"{folder} holds none of {', '.join(kind.FILE for kind in KINDS)}")
     return _draw(sorted(records, key=lambda record: record.created, reverse=True), folder)
 
 

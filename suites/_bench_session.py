@@ -8,15 +8,17 @@ import pytest
 
 from normcheck.reports._files import check_writable
 from normcheck.suites import _machine
+from normcheck.suites._contestant import NOT_PROVIDED
 from normcheck.suites._expected_failures import notes_on
 from normcheck.suites._host.candidate import CandidateError
-from normcheck.suites._judge import NOT_RUN, Verdict
+from normcheck.suites._judge import DECLINED, NOT_RUN, Verdict
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._saved_runs import SavedRuns
+from normcheck.suites._selection import selector
 from normcheck.suites._settings import InputError
 from normcheck.suites._timed_stand_ins import with_stand_ins
-from normcheck.suites._timings import Timer, Timing
+from normcheck.suites._timings import Timer, Timing, timing_name
 from normcheck.suites._workloads import GPU_SHAPES, Workload, require_memory_for, workloads
 
 
@@ -42,7 +44,7 @@ class BenchSession:
             raise InputError("benchmarks need the machine to themselves; run them without -n")
         if options.out and (problem := check_writable(options.out)):
             raise InputError(problem)
-        self._saved_runs = SavedRuns(config)
+        self._saved_runs = SavedRuns(config, options)
         config.pluginmanager.register(self._saved_runs)
         shapes = GPU_SHAPES if options.device == "gpu" else None
         self._workloads = list(workloads(config.option.shape, config.option.dtype, shapes))
@@ -117,6 +119,9 @@ class BenchSession:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         if self._config.option.collectonly:
             return (yield)
+        if self._rows:
+            self._saved_runs.expect(self._untimed())
+            self._saved_runs.clear_json()
         if self._options.out:
             session.exitstatus = self._publish(session.testscollected - len(self._rows), exitstatus)
         else:
@@ -138,6 +143,23 @@ class BenchSession:
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.summary:
             terminalreporter.write_line(self.summary)
+
+    def _untimed(self) -> list[str]:
+        """The names of the selected cases that are declined, or not provided."""
+        given = self._config.option
+        is_selected = selector(given.case_filter or given.keyword)
+        names = [
+            timing_name(spec, workload)
+            for spec, description in self._descriptions.items()
+            for workload in self._workloads
+            if not workload.is_offered(description.routes)
+        ]
+        return [name for name in names if is_selected(name.lower())] + [
+            timing.name
+            for timings in self._timings.values()
+            for timing in timings.values()
+            if timing.row["status"] in (DECLINED, NOT_PROVIDED)
+        ]
 
     def _first_not_run(self) -> str:
         for timings in self._timings.values():

@@ -112,8 +112,8 @@ class Contestant:
         """The page faults in the usual round since `prepare`."""
         return self._request("faults_per_call") or 0
 
-    def sources(self) -> dict[str, str]:
-        """The files that it has loaded, with their digests; none if its process is gone."""
+    def sources(self) -> dict[str, Any]:
+        """Its "files" and what it "sought", as in _host/sources.py; empty if it is gone."""
         try:
             return self.ask("sources") if self.process.running else {}
         except DiedError:

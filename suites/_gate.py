@@ -59,7 +59,8 @@ class Gate:
         self._refilled: list[str] = []
         self._cases = self._selected([w for w in workloads if w.step != "together"])
         self.sources: list[dict[str, str]] = [{}, {}]
-        self._has_swept = False
+        self.sought: list[list[str]] = [[], []]
+        self._sweeps = 0
         self.notes: list[str] = []
         self.expected_failures: list[tuple[Contestant, str]] = []
 
@@ -138,14 +139,17 @@ class Gate:
                 if not self._renew(case, generation.sides):
                     self._settle(case, generation.sides)
                     break
-        if not (self._has_swept and all(self.sources)):
+        self._sweeps += 1
+        # The second generation can load what the other side has built in the first.
+        if self._sweeps <= 2 or not all(self.sources):
             self._read_sources(generation.sides)
-        self._has_swept = True
         Evidence.estimate([c.evidence for c in self._cases if c.evidence and not c.settled])
 
     def _read_sources(self, sides: Sequence[Contestant]) -> None:
-        for known, side in zip(self.sources, sides, strict=True):
-            known |= side.sources()
+        for known, sought, side in zip(self.sources, self.sought, sides, strict=True):
+            found = side.sources()
+            known |= found.get("files", {})
+            sought += found.get("sought", [])
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []

@@ -1,32 +1,39 @@
 """One side of the gate: a candidate as it is now, or as it was at a revision of this repository."""
 
-import filecmp
 import os
-import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from normcheck.impl._cache import cache_folder
 from normcheck.suites import _revision
 from normcheck.suites._process import Launch
 from normcheck.suites._settings import InputError
 
 
-def launch_for(
+@dataclass(frozen=True)
+class Side:
+    text: str
+    """As the user gave it."""
+    launch: Launch
+    tree: Path | None = None
+    """The files of its revision, in a folder that is named for the commit."""
+
+
+def side_for(
     side: str, python: str | None, common: Launch, folder: Path, warn: Callable[[str], None]
-) -> Launch:
+) -> Side:
     """A revision is unpacked into `folder`; the repository is left as it is."""
     program = shutil.which(python) if python else sys.executable
     if not program:
         raise InputError(f"{python} is not a program. Name a Python executable")
     # In one build folder, both sides of a PyTorch extension would load whichever was built first.
-    variables = {"TORCH_EXTENSIONS_DIR": str(folder / "torch-extensions")}
+    # Numba's cache misses an edit in any other file than that of the function called.
+    variables = {name: str(folder / name) for name in ("TORCH_EXTENSIONS_DIR", "NUMBA_CACHE_DIR")}
     launch = replace(common, spec=side, python=os.path.abspath(program), variables=variables)
     if not side.startswith("git:"):
-        return replace(launch, options={"own_normcheck": bool(python)})
+        return Side(side, replace(launch, options={"own_normcheck": bool(python)}))
 
     revision, _, spec = side.removeprefix("git:").partition(":")
     if not revision or not spec:
@@ -51,41 +58,11 @@ def launch_for(
         "own_normcheck": bool(python) or (tree / "normcheck" / "__init__.py").exists(),
     }
     from_top = not (here / spec).exists() and (tree / spec).is_file()
-    return replace(launch, spec=spec, folder=tree if from_top else here, options=options)
+    launch = replace(launch, spec=spec, folder=tree if from_top else here, options=options)
+    return Side(side, launch, tree)
 
 
 def loading_alike(*sides: Launch) -> list[Launch]:
     """If one side imports normcheck anew, all do, so that their lists of sources compare."""
     anew = any(side.options["own_normcheck"] for side in sides)
     return [replace(side, options={**side.options, "own_normcheck": anew}) for side in sides]
-
-
-def strays(side: str, launch: Launch, loaded: Iterable[str]) -> list[str]:
-    """The files that a revision's side took from the working tree, as an editable install can."""
-    if not side.startswith("git:"):
-        return []
-    top = _revision.repository()
-    # These may lie inside the repository: our build cache, which holds one library for each
-    # revision, and the environment of that side's Python.
-    prefix = Path(launch.python).parent.parent.resolve()
-    is_environment = (prefix / "conda-meta").is_dir() and not top.is_relative_to(prefix)
-    others = [cache_folder(), *[prefix] * is_environment]
-    return [
-        path
-        for path in loaded
-        if Path(path).is_relative_to(top)
-        and "/site-packages/" not in path
-        and not any(map(Path(path).is_relative_to, others))
-    ]
-
-
-def stale_copies(loaded: Iterable[str]) -> list[tuple[str, Path]]:
-    """The installed files among these that differ in the working tree, each with that version."""
-    top = _revision.repository()
-    return [
-        (path, own)
-        for path in loaded
-        if (inside := re.search("/(?:site|dist)-packages/(.*)", path))
-        for own in (top / inside[1], top / "src" / inside[1])
-        if own.is_file() and Path(path).is_file() and not filecmp.cmp(path, own, shallow=False)
-    ]

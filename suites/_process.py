@@ -134,6 +134,8 @@ class Launch:
             chosen |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
         elif self.gpu is not None:
             chosen["CUDA_VISIBLE_DEVICES"] = self.gpu
+        if self.folder:  # make's $(PWD) would name the folder that normcheck was started in.
+            chosen["PWD"] = str(self.folder)
         if self.threads:
             chosen |= dict.fromkeys(_THREAD_VARIABLES, str(self.threads))
         return defaults | dict(os.environ) | chosen

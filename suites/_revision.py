@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -35,6 +35,12 @@ def commit_of(revision: str) -> str:
         raise InputError(
             f"{revision} is not a revision of {repository()}. In CI, fetch it first"
         ) from None
+
+
+def changed_files(commits: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Those that differ between two commits, or between one and the working tree."""
+    words = ("-C", str(repository()), "diff", "--name-only", "-z", *commits, "--", *patterns)
+    return list(filter(None, _try_git(*words).split("\0")))
 
 
 def unpack(commit: str, tree: Path) -> dict[Path, str]:

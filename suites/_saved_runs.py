@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import pytest
 from pytest_benchmark import utils
 from pytest_benchmark.storage.file import FileStorage
 
+from normcheck.suites._options import Options
 from normcheck.suites._settings import InputError
 
 _NUMBERED = "[0-9][0-9][0-9][0-9]_"
@@ -19,14 +20,18 @@ _MOST_NAMED = 5
 class SavedRuns:
     """Made before pytest-benchmark is configured, which meets a bad path late or with a crash."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
         """Raises InputError."""
         self._config, given = config, config.option
+        self._candidates = options.candidates
         self._damage = ""
+        self._untimed: list[str] = []
         if given.benchmark_compare_fail and not given.benchmark_compare:
             raise InputError("--benchmark-compare-fail needs --benchmark-compare")
         storage = _storage(given)  # It makes its folder, which may be that of the JSON file too.
         if given.benchmark_json:
+            if options.out and _is_record(given.benchmark_json, options.out):
+                raise InputError(f"--benchmark-json: {given.benchmark_json} is the report's own")
             _require_writable(given.benchmark_json, "--benchmark-json")
         if not isinstance(storage, FileStorage):
             return
@@ -46,6 +51,16 @@ class SavedRuns:
             # no machine. `notes` warns of other hardware too.
             return []
 
+    def expect(self, names: Iterable[str]) -> None:
+        """Takes the selected cases that a candidate declines or does not provide."""
+        self._untimed += names
+
+    def clear_json(self) -> None:
+        """With nothing timed, pytest-benchmark would leave an earlier run's file in place."""
+        path = self._config.option.benchmark_json
+        if path and not self._session.benchmarks and path.is_file():
+            path.write_text('{"benchmarks": []}\n')
+
     def failures(self) -> list[str]:
         """Why the comparison fails. It can be asked once."""
         session = self._session
@@ -60,27 +75,40 @@ class SavedRuns:
             if not session.compared_mapping:
                 why = "no saved run was found"
             failures.append(f"The comparison matches nothing: {why}")
+        elif session.compare_fail:
+            failures += self._losses()
         # They are in the verdict now. Left in place, they would end pytest with a traceback.
         session.performance_regressions, session.compare_fail = [], None
         return failures
 
     def notes(self) -> Iterator[str]:
-        from normcheck.reports._document import counted  # pandas is slow to import.
-
         session, pairs = self._session, self._pairs()
         if not pairs:
             return
         yield f"Compared with {', '.join(map(str, session.compared_mapping))}"
+        if not session.compare_fail:
+            yield from (f"Warning: {loss}" for loss in self._losses())
         matched = {now.fullname for _, now in pairs}
         if new := [each.fullname for each in session.benchmarks if each.fullname not in matched]:
-            names = ", ".join(new[:_MOST_NAMED] + ["and more"] * (len(new) > _MOST_NAMED))
-            yield f"Not compared, for lack of a saved time: {counted(len(new), 'case')} ({names})"
+            yield f"Not compared, for lack of a saved time: {_listed(new)}"
         for key, words in (
             ("hardware", "Warning: the hardware differs"),
             ("versions", "The versions differ"),
         ):
             both = {(str(saved.get(key)), now.extra_info[key]) for saved, now in pairs}
             yield from (f"{words}. Saved: {a}. Now: {b}" for a, b in sorted(both) if a != b)
+
+    def _losses(self) -> Iterator[str]:
+        """What the saved run holds, and this one would pass over in silence."""
+        saved = {name for run in self._session.compared_mapping.values() for name in run}
+        if lost := [name for name in self._untimed if name in saved]:
+            yield f"Saved, but now declined or not provided: {_listed(lost)}"
+        now = [each.fullname for each in self._session.benchmarks]
+        before, after = ({name.rpartition(":")[0] for name in names} for names in (saved, now))
+        given = {os.path.normpath(spec) for spec in self._candidates}
+        if gone := sorted(before - given):
+            for spec in sorted(after - before):
+                yield f"Nothing of {spec} was compared; the saved run has {', '.join(gone)}"
 
     @property
     def _session(self) -> Any:
@@ -96,6 +124,13 @@ class SavedRuns:
         ]
 
 
+def _listed(cases: list[str]) -> str:
+    from normcheck.reports._document import counted  # pandas is slow to import.
+
+    names = ", ".join(cases[:_MOST_NAMED] + ["and more"] * (len(cases) > _MOST_NAMED))
+    return f"{counted(len(cases), 'case')} ({names})"
+
+
 def _storage(given: Any) -> object:
     try:
         return utils.load_storage(  # type: ignore[no-untyped-call]
@@ -106,6 +141,12 @@ def _storage(given: Any) -> object:
         )
     except Exception as error:  # Each kind of storage has errors of its own.
         raise InputError(f"cannot open --benchmark-storage: {error}") from None
+
+
+def _is_record(path: Path, folder: Path) -> bool:
+    from normcheck.reports._folder import KINDS  # pandas is slow to import.
+
+    return path.resolve() in [(folder / kind.FILE).resolve() for kind in KINDS]
 
 
 def _require_writable(path: Path, flag: str) -> None:

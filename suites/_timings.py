@@ -35,8 +35,7 @@ class Timing:
 
     @property
     def name(self) -> str:
-        """Holds no path of normcheck's own, so that a checkout and an install compare alike."""
-        return f"{os.path.normpath(self.row['candidate'])}:{self.workload.id}"
+        return timing_name(self.row["candidate"], self.workload)
 
     def times_if_right(self) -> list[float]:
         if self.row["status"] == "wrong":
@@ -44,6 +43,11 @@ class Timing:
         if not self.times:
             pytest.skip(f"{self.row['status']}: {self.verdict.message}")
         return self.times
+
+
+def timing_name(spec: str, workload: Workload) -> str:
+    """Holds no path of normcheck's own, so that a checkout and an install compare alike."""
+    return f"{os.path.normpath(spec)}:{workload.id}"
 
 
 @dataclass(frozen=True)

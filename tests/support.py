@@ -111,3 +111,14 @@ def bench_under_pytest(spec, *flags):
 
 def noise(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def git(*words):
+    settings = ("user.name=t", "user.email=t@example.com", "protocol.file.allow=always")
+    flags = [word for setting in settings for word in ("-c", setting)]
+    subprocess.run(["git", *flags, *words], check=True, capture_output=True)
+
+
+def commit(folder="."):
+    git("-C", folder, "add", "--all")
+    git("-C", folder, "commit", "-m", "next")

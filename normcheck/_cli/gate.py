@@ -12,10 +12,10 @@ from normcheck.reports._exports import printable
 from normcheck.reports._files import check_writable
 from normcheck.reports._gate import GateResult
 from normcheck.reports._record import RecordError
-from normcheck.suites import _expected_failures, _machine
+from normcheck.suites import _expected_failures, _gate_provenance, _machine
 from normcheck.suites._contestant import Contestant
 from normcheck.suites._gate import Gate
-from normcheck.suites._gate_sides import launch_for, loading_alike, stale_copies, strays
+from normcheck.suites._gate_sides import loading_alike, side_for
 from normcheck.suites._host.candidate import CandidateError
 from normcheck.suites._process import Launch
 from normcheck.suites._selection import note_on, selector
@@ -83,15 +83,15 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
 
     warnings: list[str] = []
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
-        scratch = Path(folder)
-        base, head = loading_alike(
-            launch_for(
-                arguments.base, arguments.base_python, common, scratch / "base", warnings.append
-            ),
-            launch_for(
-                arguments.head, arguments.head_python, common, scratch / "head", warnings.append
-            ),
-        )
+        scratch, began = Path(folder), Path(folder).stat().st_mtime
+        sides = [
+            side_for(text, python, common, scratch / name, warnings.append)
+            for name, text, python in (
+                ("base", arguments.base, arguments.base_python),
+                ("head", arguments.head, arguments.head_python),
+            )
+        ]
+        base, head = loading_alike(*(side.launch for side in sides))
         gate = Gate(base, head, cases, arguments.threshold, is_expected, is_selected, together)
         problem = ""
         try:
@@ -104,20 +104,10 @@ def _compare_live(arguments: argparse.Namespace) -> dict[str, Any]:
             if not gate.has_results:
                 raise CandidateError("\n".join([str(error), *warnings])) from None
             problem = str(error)
-    sides = (arguments.base, arguments.head)
-    for side, launch, loaded in zip(sides, (base, head), gate.sources, strict=True):
-        found = strays(side, launch, loaded)
-        if found := [path for path in found if not Path(path).is_relative_to(scratch)]:
-            why = (
-                f"{side} loaded {found[0]} from the working tree, not from its revision. "
-                "Give it a Python with that revision installed, by --base-python or --head-python"
-            )
+        old, new = map(_gate_provenance.Loaded, sides, map(list, gate.sources), gate.sought)
+        for why in _gate_provenance.refusals(old, new, began):
             raise InputError("\n".join([why, *warnings]))
-    if arguments.base.startswith("git:") and not arguments.head.startswith("git:"):
-        warnings += [
-            f"Warning: HEAD loaded {installed}, which differs from {own}. Install the package again"
-            for installed, own in stale_copies(gate.sources[1])[:1]
-        ]
+    warnings += _gate_provenance.warnings(old, new)
     rows = gate.rows()
     seen = [{"candidate": head.spec, "case": row["case"], "status": ""} for row in rows]
     seen += [

@@ -15,6 +15,7 @@ from normcheck.impl._toolchain import BuildError
 from normcheck.suites._call import ARRAYS, Call
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
+from normcheck.suites._host.sources import is_installed
 from normcheck.suites._ops import FUNCTIONS, OPS, Op
 from normcheck.suites._usages import frozen
 
@@ -242,16 +243,32 @@ def _import_file(path: Path) -> ModuleType:
     name = path.stem
     is_free = name.isidentifier() and name not in sys.modules
     other = importlib.util.find_spec(name) if is_free else None
+    if other and other.origin and Path(other.origin).resolve() == path:
+        other = None
     is_free = is_free and not (other and other.origin)
     module = ModuleType(name if is_free and not other else "normcheck_candidate")
     module.__file__ = str(path)
     if is_free and other:  # A mere folder of that name, often the file's own.
         _lend_names(module, importlib.import_module(name))
     sys.modules[module.__name__] = module
-    sys.path.insert(0 if is_free else len(sys.path), str(path.parent))
+    # A namesake among the user's own files must not decide it: only one side of a gate may see it.
+    is_beside_namesake = bool(other and other.origin and not is_installed(other.origin))
+    if is_beside_namesake:
+        sys.meta_path.insert(0, _Pinned(other))
+    sys.path.insert(0 if is_free or is_beside_namesake else len(sys.path), str(path.parent))
     # No bytecode cache: it would miss an edit that keeps the size, within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
+
+
+@dataclass(frozen=True)
+class _Pinned:
+    """Finds one module where it was found before the module path changed."""
+
+    spec: Any
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        return self.spec if name == self.spec.name else None
 
 
 def _lend_names(file: ModuleType, folder: ModuleType) -> None:

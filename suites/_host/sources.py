@@ -6,13 +6,14 @@ import hashlib
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 _FRAMEWORKS = {
     *("numpy", "scipy", "ml_dtypes", "tensorflow", "keras", "torch", "triton", "jax", "jaxlib"),
-    *("cupy", "numba", "onnx", "onnxruntime", "filelock", "pandas"),
+    *("cupy", "numba", "onnx", "onnxruntime", "filelock", "pandas", "Cython", "pyximport"),
 }
 
 
@@ -23,9 +24,11 @@ class Sources:
         self._before = set(sys.modules)
         self._libraries_before = _mapped_libraries()
         self._packages = {"normcheck"}
+        self._asked_for: dict[str, list[str]] = {}
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        self._asked_for[name] = list(path or sys.path)
         if "." not in name and name not in _FRAMEWORKS and name not in sys.stdlib_module_names:
             frame: FrameType | None = sys._getframe()
             while (
@@ -43,12 +46,30 @@ class Sources:
             if name.partition(".")[0] in self._packages and name not in self._before
         ]
         paths = [vars(module).get("__file__") for module in modules if hasattr(module, "__dict__")]
-        paths += filter(_is_own, sorted(_mapped_libraries() - self._libraries_before))
+        packages = [Path(p).resolve().parent for p in paths if str(p).endswith("/__init__.py")]
+        paths += [
+            library
+            for library in sorted(_mapped_libraries() - self._libraries_before)
+            if not is_installed(library) or any(map(Path(library).is_relative_to, packages))
+        ]
         found = {}
         for path in filter(None, paths):
             with contextlib.suppress(OSError):
                 found[str(Path(path).resolve())] = _digest(Path(path).read_bytes())
         return found | _deleted_libraries()
+
+    def sought(self, files: Iterable[str]) -> list[str]:
+        """The bare names of its modules that did not load, and of the libraries it mentions."""
+        names, scripts = set(), [path for path in files if path.endswith(".py")]
+        for module, folders in self._asked_for.copy().items():
+            if module not in sys.modules and module.partition(".")[0] in self._packages:
+                names.add(name := module.rpartition(".")[2])
+                scripts += [f"{folder}/{name}.py" for folder in folders]
+        for path in scripts:
+            with contextlib.suppress(OSError):
+                text = Path(path).read_text(errors="replace")
+                names.update(re.findall(r"""["'/]([\w+-]+)[\w.*-]*\.so\b""", text))
+        return sorted(names)
 
 
 def _mapped_libraries() -> set[str]:
@@ -62,14 +83,14 @@ def _deleted_libraries() -> dict[str, str]:
     digests = [
         _digest(ctypes.string_at(int(start, 16), int(end, 16) - int(start, 16)))
         for start, end, path in re.findall(pattern, _maps(), re.MULTILINE)
-        if _is_own(path)
+        if not is_installed(path)
     ]
     return {f"a deleted library ({digest})": digest for digest in digests}
 
 
-def _is_own(library: str) -> bool:
-    installed = ("/usr/lib", "/lib", sysconfig.get_path("stdlib"))
-    return not library.startswith(installed) and not re.search("/(site|dist)-packages/", library)
+def is_installed(path: str) -> bool:
+    system = ("/usr/lib", "/lib", sysconfig.get_path("stdlib"))
+    return path.startswith(system) or bool(re.search("/(site|dist)-packages/", path))
 
 
 def _digest(content: bytes) -> str:

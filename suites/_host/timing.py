@@ -165,8 +165,9 @@ class _Bench:
         """In the usual round of this workload."""
         return statistics.median(self._faults)
 
-    def sources(self) -> dict[str, str]:
-        return self._sources.files(self._candidate.module)
+    def sources(self) -> dict[str, Any]:
+        files = self._sources.files(self._candidate.module)
+        return {"files": files, "sought": self._sources.sought(files)}
 
     def _snapshot(self, name: str, value: Any) -> Array | None:
         x, block = self._placed["x"], None

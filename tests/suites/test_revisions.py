@@ -1,27 +1,16 @@
 """The gate's sides of the form git:REV:CANDIDATE."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from normcheck.suites._gate_sides import strays
+from normcheck.suites._gate_provenance import Loaded, _strays
+from normcheck.suites._gate_sides import Side
 from normcheck.suites._process import Launch
-from tests.support import QUICK, candidate, verdicts
+from tests.support import QUICK, candidate, commit, git, verdicts
 
 SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.1) or right(*a)"
-
-
-LOCAL = ("-c", "protocol.file.allow=always")
-
-
-def git(*words):
-    subprocess.run(
-        ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *LOCAL, *words],
-        check=True,
-        capture_output=True,
-    )
 
 
 def test_a_revision_brings_its_own_package_and_a_slower_head_is_a_regression(cli):
@@ -62,11 +51,6 @@ def test_a_revision_that_reaches_into_the_working_tree_is_refused(cli, tmp_path)
     result = cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK)
     assert result.code == 2
     assert "kernel_code.py from the working tree" in result.text
-
-
-def commit(folder="."):
-    git("-C", folder, "add", "--all")
-    git("-C", folder, "commit", "-m", "next")
 
 
 @pytest.fixture
@@ -171,9 +155,10 @@ def test_a_revisions_candidate_in_a_folder_of_its_own_name_imports_its_neighbour
     assert verdicts(result) == {"layer_norm": "fine"}
 
 
-def test_a_conda_environment_in_the_repository_is_not_the_working_tree(cli):
+@pytest.mark.parametrize("mark", ["conda-meta", "pyvenv.cfg"])
+def test_an_environment_in_the_repository_is_not_the_working_tree(cli, mark):
     git("init")
-    Path("env/conda-meta").mkdir(parents=True)
+    Path("env", mark).mkdir(parents=True)
     files = [str(Path(name).resolve()) for name in ("env/lib/libz.so", "lib/libmine.so")]
     launch = Launch("", python=str(Path("env/bin/python").resolve()))
-    assert strays("git:HEAD:kernel.py", launch, files) == files[1:]
+    assert _strays(Loaded(Side("", launch, Path("/scratch/base/tree")), files)) == files[1:]

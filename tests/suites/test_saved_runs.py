@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK_BENCH, bench_under_pytest, candidate
+from tests.support import QUICK, QUICK_BENCH, bench_under_pytest, candidate
 
 COMPARE = ("--benchmark-compare", "--benchmark-compare-fail=median:10000%")
 SLOW = "import time\nlayer_norm = lambda *a: time.sleep(0.2) or right(*a)"
@@ -87,6 +87,7 @@ def test_the_report_names_the_cases_that_were_not_compared(bench):
         ([COMPARE[1]], "needs --benchmark-compare"),
         (["--benchmark-compare=/absent.json"], "/absent.json"),
         (["--benchmark-json=absent/run.json"], "absent/run.json"),
+        (["--benchmark-json=normcheck-report/bench.json"], "the report's own"),
         (["--benchmark-json=."], "Is a directory"),
         (["--benchmark-storage=nonsense://", "--benchmark-autosave"], "--benchmark-storage"),
         (["--benchmark-storage=kernel.py", "--benchmark-autosave"], "--benchmark-storage"),
@@ -105,3 +106,38 @@ def test_a_save_that_fails_at_the_end_leaves_the_times_in_the_report(bench):
     assert (result.code, "No space left" in result.text) == (2, True)
     assert result.table("bench.csv")["status"].tolist() == ["timed"]
     assert "No space left" in summary()
+
+
+RMS = "def rms_norm(x, g, e): return x / np.sqrt((x * x).mean(-1, keepdims=True) + e) * g\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "code"),
+    [
+        ("", COMPARE, 1),
+        (RMS + "supports = lambda case: case.op != 'rms_norm' or case.epsilon < 1e-5", COMPARE, 1),
+        ("", (*COMPARE, "-k", "layer_norm"), 0),
+        ("", COMPARE[:1], 0),
+    ],
+    ids=["not provided", "declined", "not selected", "not asked to fail"],
+)
+def test_a_saved_case_that_the_kernel_has_lost_fails_the_comparison(bench, source, words, code):
+    assert bench("--benchmark-save=first", source=RMS).code == 0
+    result = bench(*words, source=source)
+    assert (result.code, "Saved, but now" in result.text) == (code, "-k" not in words)
+
+
+def test_a_moved_candidate_does_not_pass_on_its_peers_comparison(cli):
+    peer = candidate(name="peer.py")
+    assert cli("bench", candidate(), peer, *QUICK_BENCH, "--benchmark-autosave").code == 0
+    assert cli("bench", peer, *QUICK_BENCH, *COMPARE).code == 0
+    assert cli("bench", "kernel.py", peer, "sound:two-pass", *QUICK_BENCH, *COMPARE).code == 0
+    result = cli("bench", candidate(name="moved/kernel.py"), peer, *QUICK_BENCH, *COMPARE)
+    assert (result.code, "Nothing of moved/kernel.py was compared" in result.text) == (1, True)
+
+
+def test_an_earlier_json_file_does_not_stand_for_a_run_that_timed_nothing(cli, bench):
+    assert bench("--benchmark-json=head.json").code == 0
+    Path("base.json").write_bytes(Path("head.json").read_bytes())
+    assert bench("--benchmark-json=head.json", source="layer_norm = lambda x, *a: x + 1").code == 1
+    assert cli("gate", "base.json", "head.json", QUICK[2]).code == 2

@@ -1,0 +1,131 @@
+"""A side of the gate that would time another build, or another checkout, than its own."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import QUICK, candidate, commit, git, verdicts
+
+BUILD = "cc -shared -fPIC -nostdlib {} -o {}"
+WAITS = """
+import ctypes, os, pathlib, subprocess, time
+here = pathlib.Path(__file__).parent
+{}
+layer_norm = lambda *a: (library.wait() and time.sleep(0.1)) or right(*a)
+"""
+
+
+def write_c(waits):
+    Path("kernel.c").write_text(f"int wait(void) {{ return {waits}; }}")
+
+
+@pytest.fixture
+def gate(cli, monkeypatch):
+    git("init", "top")
+    monkeypatch.chdir("top")
+    monkeypatch.setenv("PWD", str(Path.cwd()))
+    Path(".gitignore").write_text("*.so")
+    write_c(0)
+    return lambda *words: cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK, *words)
+
+
+def test_a_makefile_finds_its_own_revision_in_pwd(gate):
+    Path("Makefile").write_text("kernel.so:\n\t" + BUILD.format("$(PWD)/kernel.c", "$@"))
+    load = "subprocess.run('make', cwd=here)\nlibrary = ctypes.CDLL(here / 'kernel.so')"
+    candidate(WAITS.format(load))
+    commit()
+    write_c(1)
+    assert verdicts(gate()) == {"layer_norm": "regression"}
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "code"),
+    [("kernel", True, 2), ("kernel", False, 0), ("kernel-0123456789abcdef", True, 0)],
+    ids=["changed", "unchanged", "named by its content"],
+)
+def test_two_sides_that_build_into_one_file_are_refused(gate, tmp_path, name, changed, code):
+    built = tmp_path / f"{name}.so"
+    command = f"[ -e {built} ] || ({BUILD.format('kernel.c', '$$.so')} && mv -n $$.so {built})"
+    load = f"subprocess.run({command!r}, shell=True)\nlibrary = ctypes.CDLL({str(built)!r})"
+    candidate(WAITS.format(load))
+    commit()
+    Path("kernel.c").write_text(Path("kernel.c").read_text() + " " * changed)
+    result = gate()
+    assert (result.code, "built during the gate" in result.text) == (code, code == 2)
+
+
+def test_one_installed_build_for_sources_that_differ_draws_a_warning(gate, tmp_path):
+    subprocess.run(BUILD.format("kernel.c", tmp_path / "kernel.so").split(), check=True)
+    candidate(WAITS.format(f"library = ctypes.CDLL({str(tmp_path / 'kernel.so')!r})"))
+    commit()
+    write_c(1)
+    assert "Warning: kernel.c differs, but both sides loaded the same" in gate().text
+
+
+@pytest.mark.parametrize(
+    ("base", "code"),
+    [
+        ("try: ctypes.CDLL(here / 'native.so')\nexcept OSError: pass", 2),
+        ("try: import native\nexcept ImportError: pass", 2),
+        ("try: import loader\nexcept OSError: pass", 2),
+        ("", 0),
+    ],
+    ids=["ctypes", "extension", "in a module that fails", "the library is new"],
+)
+def test_a_revision_that_falls_back_for_lack_of_its_build_is_refused(gate, base, code):
+    Path("loader.py").write_text("import ctypes; ctypes.CDLL('./native.so')")
+    candidate(WAITS.format(base) + "layer_norm = right")
+    commit()
+    subprocess.run(BUILD.format("kernel.c", "native.so").split(), check=True)
+    candidate(WAITS.format("library = ctypes.CDLL(here / 'native.so')"))
+    result = gate()
+    assert (result.code, "native.so" in result.text) == (code, True)
+    assert ("loaded no library" in result.text) == (code == 0)
+
+
+@pytest.mark.parametrize("edit", ["", "layer_norm = None"])
+def test_a_head_that_loads_another_checkout_is_refused(gate, monkeypatch, edit):
+    candidate(name="src/mine.py")
+    Path("kernel.py").write_text("from mine import layer_norm")
+    commit()
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").resolve()))  # As an editable install does.
+    git("worktree", "add", "../feature")
+    monkeypatch.chdir("../feature")
+    candidate(edit, "src/mine.py")
+    result = gate()
+    assert (result.code, "another checkout" in result.text) == ((2, True) if edit else (0, False))
+
+
+def test_each_side_compiles_into_empty_caches_of_its_own(gate, tmp_path):
+    names = ("NUMBA_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+    log = tmp_path / "log"
+    candidate(f"import os\nprint(*map(os.environ.get, {names}), file=open({str(log)!r}, 'a'))")
+    commit()
+    assert gate().code == 0
+    assert len(set(log.read_text().split())) == 4
+
+
+@pytest.mark.parametrize("how", ["the root has its name too", "its folder is on the path"])
+def test_both_sides_take_the_candidates_neighbour(gate, cli, monkeypatch, how):
+    Path("code_of_mine.py").write_text("raise ImportError('not this one')")
+    candidate(name="fast/code_of_mine.py")
+    Path("fast/kernel.py").write_text("from code_of_mine import layer_norm")
+    if how == "the root has its name too":
+        Path("kernel.py").write_text("")
+    else:
+        monkeypatch.syspath_prepend(Path("fast").resolve())
+    commit()
+    assert cli("gate", "git:HEAD:fast/kernel.py", "fast/kernel.py", *QUICK).code == 0
+
+
+def test_a_library_inside_an_installed_package_tells_the_sides_apart(gate, cli):
+    for side in (0, 1):
+        write_c(side)
+        folder = Path(f"{side}/site-packages/mine")
+        candidate(WAITS.format("library = ctypes.CDLL(here / 'kernel.so')"), folder / "__init__.py")
+        subprocess.run(BUILD.format("kernel.c", folder / "kernel.so").split(), check=True)
+        add = "import sys; sys.path.append(__file__.replace('kernel.py', 'site-packages'))"
+        Path(f"{side}/kernel.py").write_text(f"{add}\nfrom mine import layer_norm")
+    result = cli("gate", "0/kernel.py", "1/kernel.py", *QUICK)
+    assert (result.code, "with itself" in result.text) == (1, False)
