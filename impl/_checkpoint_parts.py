@@ -86,18 +86,41 @@ class VariablesOf(_Part):
                 "before restoring, and track the same objects in the order of the saved run"
             )
 
-    def left_out(self) -> Iterator[tuple[str, Any]]:
-        """TensorFlow's own state in the attributes of its layers, which Keras does not list."""
-        if not isinstance(self.owner, keras.Layer):
+    def saved(self) -> list[Any]:
+        """The `tf.Variable`s that a checkpoint of this holds."""
+        if isinstance(self.owner, _KERAS_OBJECTS):
+            return [variable.value for variable in self._variables()]
+        return _variables_under(self.owner)
+
+    def held(self) -> Iterator[tuple[str, Any]]:
+        """The `tf.Variable`s in a Keras object's attributes, which Keras may not list."""
+        if not isinstance(self.owner, _KERAS_OBJECTS):
             return
-        listed = {id(variable) for variable in self._variables()}
-        for layer in all_layers(self.owner):
-            for name, value in vars(layer).items():
-                members = list(value.values()) if isinstance(value, dict) else value
-                for each in members if isinstance(members, list | tuple) else [value]:
-                    is_own = not name.startswith("_self_") and id(each) not in listed
-                    if is_own and isinstance(each, tf.Variable | tf.Module | tf.random.Generator):
-                        yield f"{layer.name}.{name}", each
+        is_layer = isinstance(self.owner, keras.Layer)
+        for holder in all_layers(self.owner) if is_layer else [self.owner]:
+            # Their weights belong to the vocabulary, and a layer does not read restored ones.
+            if isinstance(holder, keras.layers.StringLookup | keras.layers.IntegerLookup):
+                continue
+            for name, value in vars(holder).items():
+                for state in () if name.startswith("_self_") else _state_in(value, set()):
+                    yield from ((f"{holder.name}.{name}", v) for v in _variables_under(state))
+
+
+def _state_in(value: Any, seen: set[int]) -> Iterator[Any]:
+    if isinstance(value, tf.Variable | tf.Module | tf.random.Generator):
+        yield value
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen:
+        seen.add(id(value))
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _state_in(member, seen)
+
+
+def _variables_under(root: Any) -> list[Any]:
+    if isinstance(root, tf.Variable):  # A mirrored one has its replicas below it.
+        return [root]
+    return [
+        each for each in tf.train.TrackableView(root).descendants() if isinstance(each, tf.Variable)
+    ]
 
 
 class Position(_Part):

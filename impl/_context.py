@@ -148,11 +148,12 @@ class Context(Trackable):
     def _is_tracked(self, owner: Any) -> bool:
         return any(owner is part.owner for part in self._parts)
 
-    def _warn_of_unsaved_state(self) -> None:
-        for name, state in (pair for part in self._parts for pair in part.left_out()):
-            if state is not self._global_step and not self._is_tracked(state):
-                message = f"the context does not save {name}, which is not Keras' own; track it"
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
+    def _warn_of_unsaved_state(self, children: Iterable[Any]) -> None:
+        parts = [child for child in children if isinstance(child, VariablesOf)]
+        saved = {id(v) for part in parts for v in part.saved()} | {id(self._global_step)}
+        for name in {name: None for p in parts for name, v in p.held() if id(v) not in saved}:
+            message = f"the context does not save {name}, which is not Keras' own; track it"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     @contextlib.contextmanager
     def recording_failure(self) -> Iterator[None]:
@@ -182,7 +183,6 @@ class Context(Trackable):
                     self._reductions[name] = {k: float(v) for k, v in summarize(weight).items()}
 
     def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        self._warn_of_unsaved_state()
         # The caller still holds the collection of metrics, and may have changed it.
         metrics = self._metrics
         for key, metric in metrics.items() if isinstance(metrics, Mapping) else enumerate(metrics):
@@ -192,6 +192,7 @@ class Context(Trackable):
         children = super()._trackable_children(*args, **kwargs)
         if self.dataset is None:
             children.pop("position", None)
+        self._warn_of_unsaved_state(children.values())
         return children
 
 

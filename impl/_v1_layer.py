@@ -81,15 +81,15 @@ def _lacks_store() -> bool:
 
 def _shared_eagerly(path: str, reuse: Any, width: int, dtype: tf.DType) -> tf.Variable | None:
     """An eager scope always reports AUTO_REUSE, so a variable that exists and fits is shared."""
-    if not _lacks_store():
+    if not tf.executing_eagerly():
         return None
-    known = _eager_variables.get(path, {})
-    if not known:
-        if reuse and reuse is not _v1.AUTO_REUSE:
-            raise ValueError(f"variable {path} does not exist; make it with a call without reuse")
-    elif (width, dtype) in known:
+    names = _eager_variables if _lacks_store() else _get_default_variable_store()._vars
+    if path not in names and reuse and reuse is not _v1.AUTO_REUSE:
+        raise ValueError(f"variable {path} does not exist; make it with a call without reuse")
+    known = _eager_variables.get(path, {}) if _lacks_store() else {}
+    if (width, dtype) in known:
         return known[width, dtype]
-    elif reuse:
+    if known and reuse:
         *_, variable = known.values()
         raise ValueError(
             f"cannot reuse {path}: it has {variable.shape[0]} {variable.dtype.name} elements, "

@@ -210,3 +210,27 @@ def test_tensorflows_state_in_a_keras_model_draws_a_warning_until_it_is_tracked(
     context.track(model.dense.extras[0])
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         tf.train.Checkpoint(context=context).save(tmp_path / "checkpoint")
+
+
+def unsaved(context, folder):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        tf.train.Checkpoint(context=context).save(folder / "checkpoint")
+    return {str(each.message).split()[5] for each in caught if "not save" in str(each.message)}
+
+
+def test_tensorflows_state_is_found_at_any_depth_and_in_a_metric(tmp_path):
+    model, metric = parts(0)[0], keras.metrics.Mean(name="mean")
+    model.dense.extras, metric.extra = {"a": [(tf.Variable(1.0), 1)]}, tf.Variable(1.0)
+    context = impl.Context([metric])
+    context.track(model)
+    assert unsaved(context, tmp_path) == {f"{model.dense.name}.extras,", "mean.extra,"}
+
+
+def test_state_that_is_saved_by_another_way_draws_no_warning(tmp_path):
+    model, module, alone = parts(0)[0], tf.Module(), tf.Variable(1.0)
+    module.weight = tf.Variable(2.0)
+    model.dense.extras = [module.weight, alone, model.dense.kernel.value, tf.Module()]
+    context = impl.Context([alone])
+    context.track(model)
+    context.track(module)
+    assert not unsaved(context, tmp_path)

@@ -51,3 +51,12 @@ def test_each_eager_store_has_its_own_variables():
         with store.as_default():
             used = variables_of(4, "stored") | variables_of(4, "stored")
         assert used == {variable.ref() for variable in store.variables()}
+
+
+def test_reuse_of_what_an_eager_store_lacks_raises():
+    x = tf.ones([2, 4])
+    with variable_scope.EagerVariableStore().as_default():
+        impl.layer_norm_custom(x, scope="encoder")
+        impl.layer_norm_custom(x, scope="encoder", reuse=True)
+        with pytest.raises(ValueError, match="encodr/beta does not exist"):
+            impl.layer_norm_custom(x, scope="encodr", reuse=True)
