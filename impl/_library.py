@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 from normcheck.impl._build import Build
 from normcheck.impl._direct import DirectNorms
@@ -71,7 +72,7 @@ def native_ops(x: tf.Tensor) -> Any:
                 _warn_once(f"the native ops are not available: {_failure}")
                 return None
     # TensorFlow would copy the tensors to the CPU and back for a CPU-only op, and say nothing.
-    if _why_no_gpu_kernels and _sees_gpu() and "CPU" not in tf.identity(x).device.upper():
+    if _why_no_gpu_kernels and _sees_gpu() and _needs_gpu_kernel(x):
         _warn_once(_lacking_gpu_kernels())
         return None
     return _ops
@@ -110,6 +111,13 @@ def _load_library() -> Any:
     with contextlib.suppress(AttributeError):  # The ops do the same work, a little later.
         _direct = DirectNorms(path, ops)
     return ops
+
+
+def _needs_gpu_kernel(x: tf.Tensor) -> bool:
+    """XLA takes the lowering instead."""
+    if not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
+        return False
+    return "CPU" not in tf.identity(x).device.upper()
 
 
 def _has_gpu_without_kernels() -> bool:

@@ -72,7 +72,7 @@ def _plain_call(
             return None
     op = ops.normcheck_layer_norm if centre else ops.normcheck_rms_norm
     try:
-        return op(x, *parameters, epsilon)
+        return op(x, *parameters, _eager_epsilon(epsilon))
     except _REFUSALS:
         return None
 
@@ -136,11 +136,22 @@ def over_last_axes(
     # The op ignores an input that its attributes call absent, so any tensor can fill the place.
     filler = gamma if scale else beta if center else _filler(x.dtype)
     gamma, beta = gamma if scale else filler, beta if center else filler
+    if type(epsilon) is float:
+        epsilon = _eager_epsilon(epsilon) if tf.executing_eagerly() else _on_host(epsilon)
     if centre:
         return ops.normcheck_layer_norm(
             x, gamma, beta, epsilon, axes=axes, scale=scale, center=center, name=name
         )
     return ops.normcheck_rms_norm(x, gamma, epsilon, axes=axes, scale=scale, name=name)
+
+
+def _on_host(epsilon: float) -> tf.Tensor:
+    """TensorFlow would put a number on the GPU, and wait for all work there to copy it back."""
+    with tf.device("CPU:0"):
+        return tf.constant(epsilon, tf.float64, name="normcheck_epsilon")
+
+
+_eager_epsilon = functools.lru_cache(64)(_on_host)
 
 
 def _filler(dtype: tf.DType) -> tf.Tensor:

@@ -24,6 +24,7 @@ DECLINED, NOT_JUDGED, NOT_RUN = "declined", "not judged", "not run"
 _OUT_OF_MEMORY = (
     *("MemoryError", "ResourceExhausted", "RESOURCE_EXHAUSTED", "allocate memory"),
     *("out of memory", "bad_alloc", KILLED),
+    "Dst tensor is not initialized",  # TensorFlow's, when it cannot copy to a full GPU.
 )
 
 

@@ -36,6 +36,7 @@ jobs:
           - { python: "3.11", compiler: g++, environments: oldest }
           # The newest NumPy and SciPy install only on a recent Python.
           - { python: "3.14", compiler: clang++, environments: "conformance,selftest,tests,models" }
+          - { python: "3.11", compiler: g++, environments: mock }
     env:
       CXX: ${{ matrix.compiler }}
       TOXENV: ${{ matrix.environments }}

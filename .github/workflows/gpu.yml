@@ -33,7 +33,7 @@ jobs:
       - name: Gate against the base
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
-        run: .tox/shared/bin/normcheck gate "git:$BASE:fused" fused --device gpu --out reports/out/gate
+        run: .tox/shared-gpu/bin/normcheck gate "git:$BASE:fused" fused --device gpu --out reports/out/gate
       - name: Job summary
         if: always()
         run: find reports/out -name summary.md -exec cat {} + >> "$GITHUB_STEP_SUMMARY"

@@ -11,6 +11,7 @@ import numpy as np
 Work = Callable[[], object]
 
 _L2_CACHE_SIZE = 38  # CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
+_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 
 
 class CpuClock:
@@ -71,9 +72,11 @@ class GpuClock:
         return milliseconds.value / 1000
 
     def copier(self, size: int, threads: int) -> Work:
-        for memory in self._copied:
-            self._call("cuMemFree_v2", memory)
-        target, source = self._copied = [self._allocate(size), self._allocate(size)]
+        while self._copied:
+            self._call("cuMemFree_v2", self._copied.pop())
+        for _ in range(2):  # One by one, so that the first is freed if the second fails.
+            self._copied.append(self._allocate(size))
+        target, source = self._copied
         return lambda: self._call("cuMemcpyDtoD_v2", target, source, ctypes.c_size_t(size))
 
     def _allocate(self, size: int) -> ctypes.c_uint64:
@@ -83,4 +86,5 @@ class GpuClock:
 
     def _call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self._driver, function)(*arguments):
-            raise RuntimeError(f"{function} failed with CUDA error {status}")
+            kind = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
+            raise kind(f"{function} failed with CUDA error {status}")

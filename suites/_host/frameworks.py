@@ -60,6 +60,10 @@ class Framework:
         size = flat.itemsize
         return np.ndarray(shape, flat.dtype, flat, offset * size, [s * size for s in strides])
 
+    def afresh(self, value: Any) -> Any:
+        """For a second reading. TensorFlow and JAX keep their first copy of a GPU's array."""
+        return value
+
     def refill(self, flat: Any, values: Array) -> None:
         flat[...] = self.upload(values)
 
@@ -201,6 +205,10 @@ class TensorFlow(Framework):
         with self.library.device("GPU:0"):
             return self.library.identity(tensor)
 
+    def afresh(self, value: Any) -> Any:
+        is_on_gpu = self.device == "gpu" and isinstance(value, self.library.Tensor)
+        return self.library.identity(value) if is_on_gpu else value
+
     def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         tf = self.library
         with tf.GradientTape() as tape:
@@ -248,6 +256,16 @@ class Jax(Framework):
 
     def upload(self, array: Array) -> Any:
         return self.library.device_put(array, self.library.devices(self.device)[0])
+
+    def afresh(self, value: Any) -> Any:
+        if self.device != "gpu" or not isinstance(value, self.library.Array):
+            return value
+        config, was_wide = self.library.config, self.library.config.jax_enable_x64
+        config.update("jax_enable_x64", True)  # Else the copy of an earlier float64 is float32.
+        try:
+            return value.copy()
+        finally:
+            config.update("jax_enable_x64", was_wide)
 
     def vjp(self, function: Function, inputs: Sequence[Any], usage: str) -> tuple[Any, Pullback]:
         try:

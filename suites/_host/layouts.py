@@ -114,7 +114,8 @@ class Placed:
 
     def values_changed(self) -> bool:
         try:
-            now = to_numpy(self.value)
+            # A tiled one is read once, and a copy might not fit.
+            now = to_numpy(self.value if self._tiles > 1 else self._framework.afresh(self.value))
         except RuntimeError:  # JAX deletes a buffer that was donated.
             return True
         if now.shape != self._window[0]:

@@ -110,10 +110,11 @@ class Runner:
         return stale
 
     def _stale(self) -> list[str]:
+        afresh = self._candidate.framework.afresh
         return [
             name
             for name, value, before in self._held
-            if not same_bits(_received(name, value), before)
+            if not same_bits(_received(name, afresh(value)), before)
         ]
 
     def _other_forward(self, call: Call, route: str) -> None:

@@ -92,3 +92,15 @@ def test_only_tiles_that_a_gpu_can_count_stay_on_it(monkeypatch, name, device, t
     for each in (Placed, PlacedOnDevice):
         monkeypatch.setattr(each, "_place", lambda self: None)
     assert type(place(FRAMEWORKS[name](device), noise(1, 1024), tiles)) is kind
+
+
+def test_jax_reads_a_gpus_array_again_through_a_copy_of_the_same_dtype():
+    framework, wide = FRAMEWORKS["jax"]("cpu"), noise(3, dtype=np.float64)
+    framework.expect([wide])
+    value = framework.upload(wide)
+    framework.expect([])
+    framework.device = "gpu"
+    again = framework.afresh(value)
+    assert again.unsafe_buffer_pointer() != value.unsafe_buffer_pointer()
+    assert same_bits(to_numpy(again), wide)
+    assert not framework.library.config.jax_enable_x64
