@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from normcheck.reports._document import counted
+from normcheck.reports._names import CLAIMED_GRADIENTS
 
 
 def passes_with_values(rows: pd.DataFrame) -> bool:
@@ -57,6 +58,11 @@ def _on_caveats(name: str, rows: pd.DataFrame) -> Iterator[str]:
     ]
     for message, cases in own[own["message"] != ""].groupby("message")["case"]:
         yield f"{name}: {_such_as(message, cases)}"
+    if (rows["symptom"] == CLAIMED_GRADIENTS).any():
+        yield (
+            f"{name} raises on inputs that need a gradient, or keeps their graph. So they only "
+            "claimed to need a gradient, which can miss a forward path for training"
+        )
     if len(drifts := rows[rows["symptom"] == "drift"]):
         first = drifts.iloc[0]
         yield (

@@ -15,7 +15,6 @@ from normcheck.suites._judge import DECLINED, NOT_RUN, Verdict
 from normcheck.suites._options import Options
 from normcheck.suites._process import Launch
 from normcheck.suites._saved_runs import SavedRuns
-from normcheck.suites._selection import selector
 from normcheck.suites._settings import InputError
 from normcheck.suites._timed_stand_ins import with_stand_ins
 from normcheck.suites._timings import Timer, Timing, timing_name
@@ -145,16 +144,14 @@ class BenchSession:
             terminalreporter.write_line(self.summary)
 
     def _untimed(self) -> list[str]:
-        """The names of the selected cases that are declined, or not provided."""
-        given = self._config.option
-        is_selected = selector(given.case_filter or given.keyword)
+        """The names of the cases that are declined, or not provided."""
         names = [
             timing_name(spec, workload)
             for spec, description in self._descriptions.items()
             for workload in self._workloads
             if not workload.is_offered(description.routes)
         ]
-        return [name for name in names if is_selected(name.lower())] + [
+        return names + [
             timing.name
             for timings in self._timings.values()
             for timing in timings.values()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from normcheck.reference._dtypes import widen
-from normcheck.reports._names import LACKS_MEMORY
+from normcheck.reports._names import CLAIMED_GRADIENTS, LACKS_MEMORY
 from normcheck.suites import _case_file, _draws
 from normcheck.suites._call import Call, shape_text
 from normcheck.suites._deaths import Deaths
@@ -79,10 +79,11 @@ class Examiner:
         verdict = self._verdict
         if verdict is None:
             return {}
+        is_weaker = verdict.status == PASSED and self._subject.was_spoilt
         return self._facts | {
             "status": verdict.status,
             "message": verdict.message,
-            "symptom": verdict.symptom,
+            "symptom": verdict.symptom or CLAIMED_GRADIENTS * is_weaker,
             "error_over_bound": verdict.error_over_bound,
         }
 

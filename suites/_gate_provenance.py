@@ -1,6 +1,8 @@
 """Finds from the files that they loaded whether the gate's sides timed the code that they name."""
 
 import filecmp
+import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,12 +11,17 @@ from pathlib import Path
 from normcheck.impl._cache import cache_folder
 from normcheck.suites import _revision
 from normcheck.suites._gate_sides import Side
+from normcheck.suites._host.sources import DELETED
 
 _COMPILED = (
-    *("*.c", "*.cc", "*.cpp", "*.cxx", "*.cu", "*.cuh", "*.h", "*.hh", "*.hpp", "*.hip"),
-    *("*.pyx", "*.pxd", "*.rs", "*.zig", "*.f90", "*.s", "*.S"),
+    *(".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".zig", ".f90", ".s", ".S"),
+    *(".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".tpp", ".pxd", ".pxi"),
 )
-_DIGEST = re.compile(r"(?=[A-Za-z]*\d)(?:[0-9a-f]{12,}|[0-9A-Za-z]{32,})")
+_BUILD_FILES = ("*setup.py", "*CMakeLists.txt", "*meson.build", "*Cargo.toml", "*Makefile")
+_LIBRARY = re.compile(r"\.so[.\d]*$")
+_INSTALLED = re.compile("(.*/(?:site|dist)-packages)/(.*)")
+# In hex, base32 or base64.
+_DIGEST = re.compile(r"[0-9a-f]{8}|[0-9A-Z]{32}|(?=[\w-]*[A-Z])[\w-]{43}")
 _TWO_PYTHONS = (
     "Build it on import, or install each side's build in a Python of its own, and give "
     "--base-python and --head-python with a candidate outside the package, without git:"
@@ -28,20 +35,44 @@ class Loaded:
     sought: Sequence[str] = ()
     """The names of modules and libraries that it may have looked for in vain."""
 
+    @functools.cached_property
+    def builds(self) -> list[str]:
+        """Its libraries that may be stale or missing builds of this repository."""
+        return [path for path in self.files if _LIBRARY.search(path) and self._is_build(path)]
+
     @property
-    def libraries(self) -> list[str]:
-        return [path for path in self.files if re.search(r"\.so[.\d]*$|^a deleted library", path)]
+    def has_no_build(self) -> bool:
+        is_gone = any(path.startswith(DELETED) for path in self.files)
+        return bool(self.side.tree and self.files and not (self.builds or is_gone))
+
+    def wants(self, library: str) -> bool:
+        """Whether it looked for that library, or for a module with that file."""
+        bare = str(Path(library).with_name(Path(library).name.partition(".")[0]))
+        return any(bare.endswith("/" + name.replace(".", "/")) for name in self.sought)
+
+    def _is_build(self, library: str) -> bool:
+        path, tree = Path(library), self.side.tree
+        if installed := _INSTALLED.match(library):
+            name = re.split("[./]", installed[2])[0]
+            if "/" in installed[2]:
+                return bool(_revision.tracked_files(f"{name}/*.py", f"*/{name}/*.py"))
+            return _revision.mentions(name, _BUILD_FILES)
+        # A cache that names its files by their content serves both sides rightly.
+        is_in_tree = bool(tree and path.is_relative_to(tree.resolve()))
+        return is_in_tree or not _DIGEST.search("/".join(path.parts[-3:]))
 
 
 def refusals(base: Loaded, head: Loaded, began: float) -> Iterator[str]:
-    """Why no verdict would hold. The revisions must still be unpacked."""
+    """Why no verdict would hold."""
+    if not (base.side.tree or head.side.tree):
+        return
     for own, other in ((base, head), (head, base)):
         for path in _strays(own):
             yield (
                 f"{own.side.text} loaded {path} from the working tree, not from its revision. "
                 "Give it a Python with that revision installed, by --base-python or --head-python"
             )
-        for path in _unbuilt(own, other):
+        for path in filter(own.wants, other.builds if own.has_no_build else []):
             yield (
                 f"{own.side.text} looks for {Path(path).name}, which only the other side has, "
                 f"since a revision holds only tracked files. {_TWO_PYTHONS}"
@@ -51,29 +82,29 @@ def refusals(base: Loaded, head: Loaded, began: float) -> Iterator[str]:
             f"HEAD loaded {path} from another checkout, and {own_version} differs. "
             "Install the package from this one, or give HEAD as git:REV:CANDIDATE"
         )
-    shared = [path for path in _shared_libraries(base, head) if _modified(path) >= began]
-    if shared and (source := _changed_source(base, head)):
+    fresh = [path for path in _shared_builds(base, head) if _modified(path) >= began]
+    if fresh and (source := _changed_source(base, head)):
         yield (
-            f"{source} differs, but both sides loaded {shared[0]}, which was built during the "
+            f"{source} differs, but both sides loaded {fresh[0]}, which was built during the "
             "gate. Delete it, since it may be either side's, and build beside the sources"
         )
 
 
 def warnings(base: Loaded, head: Loaded) -> Iterator[str]:
-    for installed, own_version in _stale_copies(base, head)[:1]:
+    if not (base.side.tree or head.side.tree):
+        return
+    for installed, own_version in itertools.islice(_stale_copies(head), 1):
         yield (
-            f"Warning: HEAD loaded {installed}, which differs from {own_version}. "
-            "Install the package again"
+            f"Warning: HEAD loaded {installed}, whose {own_version.name} differs from "
+            f"{own_version}. Install the package again"
         )
     for own, other in ((base, head), (head, base)):
-        if own.side.tree and own.files and not own.libraries and other.libraries:
+        if own.has_no_build and other.builds:
             yield (
                 f"Warning: {own.side.text} loaded no library, and the other side "
-                f"{other.libraries[0]}. A revision holds only tracked files, and may lack its build"
+                f"{other.builds[0]}. A revision holds only tracked files, and may lack its build"
             )
-    shared = _shared_libraries(base, head)
-    has_no_other = set(base.libraries) == set(head.libraries)
-    if shared and has_no_other and (source := _changed_source(base, head)):
+    if (shared := _shared_builds(base, head)) and (source := _changed_source(base, head)):
         yield (
             f"Warning: {source} differs, but both sides loaded the same {shared[0]}. "
             "If that is its build, it is compared with itself"
@@ -100,70 +131,50 @@ def _strays(loaded: Loaded) -> list[str]:
     ]
 
 
-def _unbuilt(own: Loaded, other: Loaded) -> list[str]:
-    """The other side's libraries that a revision wants too. It has then timed a fallback."""
-    if not own.side.tree:
-        return []
-    lacking = set(own.sought) - set(map(_stem, own.files[1:]))
-    return [
-        path
-        for path in other.libraries
-        if _stem(path) in lacking and not any(own.side.tree.rglob(Path(path).name))
-    ]
-
-
 def _from_another_checkout(base: Loaded, head: Loaded) -> Iterator[tuple[str, Path]]:
     """An editable install points to one checkout, whichever worktree the gate runs in."""
-    if not base.side.tree or head.side.tree or not head.files:
-        return
-    top = _revision.repository()
-    if not Path(head.files[0]).is_relative_to(top):  # The user has named that checkout.
+    top, named = _revision.repository(), Path(head.side.launch.spec).expanduser().resolve()
+    if not base.side.tree or head.side.tree or (named.is_file() and top not in named.parents):
         return
     for path in head.files:
         root = next((p for p in Path(path).parents if (p / ".git").exists()), top)
-        if root != top:
+        if root != top and Path(path).is_absolute():
             inside = Path(path).relative_to(root)
             is_kernel = str(base.side.tree.resolve() / inside) in base.files
-            if is_kernel and str(top / inside) not in head.files and _differs(path, top / inside):
-                yield path, top / inside
+            if is_kernel and str(top / inside) not in head.files:
+                yield from ((path, own) for own in _differing(root, top, inside))
 
 
-def _stale_copies(base: Loaded, head: Loaded) -> list[tuple[str, Path]]:
-    """HEAD's installed files that differ in the working tree, each with that version."""
-    if not base.side.tree or head.side.tree:
-        return []
+def _stale_copies(head: Loaded) -> Iterator[tuple[str, Path]]:
+    """HEAD's installed files whose sources differ in the working tree, each with that source."""
     top = _revision.repository()
-    return [
-        (path, own)
-        for path in head.files
-        if (inside := re.search("/(?:site|dist)-packages/(.*)", path))
-        for own in (top / inside[1], top / "src" / inside[1])
-        if _differs(path, own)
-    ]
+    for path in () if head.side.tree else head.files:
+        if installed := _INSTALLED.match(path):
+            for root in (top, top / "src"):
+                if (root / installed[2]).is_file():
+                    differing = _differing(Path(installed[1]), root, Path(installed[2]))
+                    yield from ((path, own) for own in differing)
 
 
-def _shared_libraries(base: Loaded, head: Loaded) -> list[str]:
-    """A build cache that names its files by their content may serve both sides."""
-    return [
-        path
-        for path in base.libraries
-        if path in head.files and not _DIGEST.search("/".join(Path(path).parts[-3:]))
-    ]
+def _differing(copy: Path, own: Path, loaded: Path) -> Iterator[Path]:
+    """Those of the loaded file and the compiled sources under `own` that differ under `copy`."""
+    sources = _revision.tracked_files(*(f"*{suffix}" for suffix in _COMPILED))
+    for path in (own / loaded, *(each for each in sources if each.is_relative_to(own))):
+        other = copy / path.relative_to(own)
+        if path.is_file() and other.is_file() and not filecmp.cmp(path, other, shallow=False):
+            yield path
+
+
+def _shared_builds(base: Loaded, head: Loaded) -> list[str]:
+    """Where a side has a build of its own too, what they share is some dependency's."""
+    return base.builds if set(base.builds) == set(head.builds) else []
 
 
 def _changed_source(base: Loaded, head: Loaded) -> str:
-    """A file for a compiler that differs between a revision and the other side, if any."""
-    commits = [each.side.tree.name for each in (base, head) if each.side.tree]
-    return next(iter(_revision.changed_files(commits, _COMPILED)), "") if commits else ""
-
-
-def _differs(loaded: str, own: Path) -> bool:
-    return own.is_file() and Path(loaded).is_file() and not filecmp.cmp(loaded, own, shallow=False)
+    """A file for a compiler, or a submodule, that differs between the two sides, if any."""
+    changed = _revision.changes([each.side.tree.name for each in (base, head) if each.side.tree])
+    return next((p for p, is_whole in changed.items() if is_whole or p.endswith(_COMPILED)), "")
 
 
 def _modified(path: str) -> float:
     return Path(path).stat().st_mtime if Path(path).exists() else 0.0
-
-
-def _stem(path: str) -> str:
-    return Path(path).name.partition(".")[0]

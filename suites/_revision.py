@@ -37,10 +37,24 @@ def commit_of(revision: str) -> str:
         ) from None
 
 
-def changed_files(commits: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    """Those that differ between two commits, or between one and the working tree."""
-    words = ("-C", str(repository()), "diff", "--name-only", "-z", *commits, "--", *patterns)
-    return list(filter(None, _try_git(*words).split("\0")))
+def changes(commits: Sequence[str]) -> dict[str, bool]:
+    """The paths that differ between two commits, or one and the working tree.
+
+    Each tells whether it is a submodule.
+    """
+    words = _at_top("diff", "--raw", "--no-renames", "-z", *commits, "--")
+    pairs = zip(words[::2], words[1::2], strict=True)
+    return {path: _SUBMODULE_MODE in modes for modes, path in pairs}
+
+
+def tracked_files(*patterns: str) -> list[Path]:
+    top = repository()
+    return [top / path for path in _at_top("ls-files", "-z", "--recurse-submodules", *patterns)]
+
+
+def mentions(word: str, patterns: Sequence[str]) -> bool:
+    """Whether a tracked file that matches a pattern has that word."""
+    return bool(_at_top("grep", "-lzwF", "-e", word, "--", *patterns))
 
 
 def unpack(commit: str, tree: Path) -> dict[Path, str]:
@@ -89,6 +103,11 @@ def _stores(where: tuple[str, ...], tree: Path, path: str) -> Iterator[Path]:
             name = key.removeprefix("submodule.").removesuffix(".path")
             for flag in ("--git-dir", "--git-common-dir"):  # They differ in a linked worktree.
                 yield Path(where[1], _git(*where, "rev-parse", flag), "modules", name)
+
+
+def _at_top(*arguments: str) -> list[str]:
+    """The fields that git prints with -z; none if it fails."""
+    return _try_git("-C", str(repository()), *arguments).split("\0")[:-1]
 
 
 def _try_git(*arguments: str) -> str:

@@ -11,6 +11,7 @@ from pytest_benchmark import utils
 from pytest_benchmark.storage.file import FileStorage
 
 from normcheck.suites._options import Options
+from normcheck.suites._selection import selector
 from normcheck.suites._settings import InputError
 
 _NUMBERED = "[0-9][0-9][0-9][0-9]_"
@@ -52,7 +53,7 @@ class SavedRuns:
             return []
 
     def expect(self, names: Iterable[str]) -> None:
-        """Takes the selected cases that a candidate declines or does not provide."""
+        """Takes the cases that a candidate declines or does not provide."""
         self._untimed += names
 
     def clear_json(self) -> None:
@@ -76,7 +77,7 @@ class SavedRuns:
                 why = "no saved run was found"
             failures.append(f"The comparison matches nothing: {why}")
         elif session.compare_fail:
-            failures += self._losses()
+            failures += [loss for loss, can_fail in self._losses() if can_fail]
         # They are in the verdict now. Left in place, they would end pytest with a traceback.
         session.performance_regressions, session.compare_fail = [], None
         return failures
@@ -86,8 +87,9 @@ class SavedRuns:
         if not pairs:
             return
         yield f"Compared with {', '.join(map(str, session.compared_mapping))}"
-        if not session.compare_fail:
-            yield from (f"Warning: {loss}" for loss in self._losses())
+        for loss, can_fail in self._losses():
+            if not (can_fail and session.compare_fail):
+                yield f"Warning: {loss}"
         matched = {now.fullname for _, now in pairs}
         if new := [each.fullname for each in session.benchmarks if each.fullname not in matched]:
             yield f"Not compared, for lack of a saved time: {_listed(new)}"
@@ -98,17 +100,28 @@ class SavedRuns:
             both = {(str(saved.get(key)), now.extra_info[key]) for saved, now in pairs}
             yield from (f"{words}. Saved: {a}. Now: {b}" for a, b in sorted(both) if a != b)
 
-    def _losses(self) -> Iterator[str]:
-        """What the saved run holds, and this one would pass over in silence."""
-        saved = {name for run in self._session.compared_mapping.values() for name in run}
-        if lost := [name for name in self._untimed if name in saved]:
-            yield f"Saved, but now declined or not provided: {_listed(lost)}"
+    def _losses(self) -> Iterator[tuple[str, bool]]:
+        """What the saved run holds and this one would pass over, each with whether it can fail."""
+        saved = [name for run in self._session.compared_mapping.values() for name in run]
         now = [each.fullname for each in self._session.benchmarks]
+        lost = [name for name in self._untimed if name in saved]
+        for case in self._untimed:  # Its stand-ins add their settings to its name.
+            if not any(name.startswith(f"{case}/") for name in now):
+                lost += [name for name in saved if name.startswith(f"{case}/")]
+        if lost := list(dict.fromkeys(filter(self._is_selected, lost))):
+            yield f"Saved, but now declined or not provided: {_listed(lost)}", True
         before, after = ({name.rpartition(":")[0] for name in names} for names in (saved, now))
-        given = {os.path.normpath(spec) for spec in self._candidates}
-        if gone := sorted(before - given):
+        if gone := sorted(before - set(map(os.path.normpath, self._candidates))):
             for spec in sorted(after - before):
-                yield f"Nothing of {spec} was compared; the saved run has {', '.join(gone)}"
+                has_moved = Path(spec).name in [Path(each).name for each in gone]
+                yield (
+                    f"Nothing of {spec} was compared; the saved run has {', '.join(gone)}",
+                    has_moved,
+                )
+
+    def _is_selected(self, name: str) -> bool:
+        given = self._config.option
+        return selector(given.case_filter or given.keyword)(name.lower())
 
     @property
     def _session(self) -> Any:

@@ -25,7 +25,9 @@ class Subject:
         self._other = Process(replace(launch, threads=3 if _has_one_thread() else 1))
         self._compiled: dict[Process, set[Any]] = {self._main: set(), self._other: set()}
         self._slowest_first_call = 0.0
-        self._has_hung = self._keeps_graphs = False
+        self._has_hung = False
+        self.was_spoilt = False
+        """Whether its training pass gets no real leaves: see _host/training.py."""
         self.history: deque[Call] = deque()
         """The latest calls that the main process has seen."""
         self._history_bytes = 0
@@ -34,7 +36,7 @@ class Subject:
     def fresh(self) -> "Subject":
         """The same candidate, in processes that have not been called yet."""
         other = Subject(self.launch, self.description)
-        other._keeps_graphs = self._keeps_graphs
+        other.was_spoilt = self.was_spoilt
         return other
 
     def call(self, call: Call, route: str, first: bool = True, last: bool = True) -> dict[str, Any]:
@@ -58,14 +60,14 @@ class Subject:
             seconds = 3 * seconds + 2 * self._slowest_first_call
         start = time.monotonic()
         request = {"call": call.to_dict(), "route": route, "first": first, "last": last}
-        request["keeps_graphs"] = self._keeps_graphs
+        request["was_spoilt"] = self.was_spoilt
         try:
             reply = process.ask(request, seconds, watch_memory=call.tiles > 1)
         except DiedError as error:
             self._has_hung |= error.kind == "hang"
             raise
-        if "keeps_graphs" in reply:
-            self._keeps_graphs = True
+        if "spoilt" in reply:
+            self.was_spoilt = True
             self.close()
             raise StartOverError
         if "declined" not in reply:

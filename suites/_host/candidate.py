@@ -15,7 +15,6 @@ from normcheck.impl._toolchain import BuildError
 from normcheck.suites._call import ARRAYS, Call
 from normcheck.suites._host import layouts
 from normcheck.suites._host.frameworks import FRAMEWORKS, Pullback
-from normcheck.suites._host.sources import is_installed
 from normcheck.suites._ops import FUNCTIONS, OPS, Op
 from normcheck.suites._usages import frozen
 
@@ -72,8 +71,9 @@ def built_in_names() -> list[str]:
 
 
 class Candidate:
-    def __init__(self, spec: str, device: str) -> None:
-        self.module = _import(spec)
+    def __init__(self, spec: str, device: str, had_no_namesake: bool = False) -> None:
+        """`had_no_namesake` is from before a revision's folders were put on the module path."""
+        self.module = _import(spec, had_no_namesake)
         self.device = device
         name = getattr(self.module, "FRAMEWORK", "numpy")
         if not isinstance(name, str) or name not in FRAMEWORKS:
@@ -198,7 +198,7 @@ def named(result: Any, op: Op) -> dict[str, Any]:
     return dict(zip(op.outputs, result, strict=True))
 
 
-def _import(spec: str) -> Any:
+def _import(spec: str, had_no_namesake: bool) -> Any:
     if spec in built_in_names():
         return _import_built_in(spec)
     if spec.startswith(("faulty:", "sound:")):
@@ -208,7 +208,7 @@ def _import(spec: str) -> Any:
         return kernels[spec].as_module()
     path = Path(spec).expanduser()
     if path.is_file():
-        return _import_file(path.resolve())
+        return _import_file(path.resolve(), had_no_namesake)
     if spec.endswith(".py") or not all(part.isidentifier() for part in spec.split(".")):
         raise CandidateError(
             f"no such file. The built-in candidates: {', '.join(built_in_names())}"
@@ -238,7 +238,15 @@ def _import_built_in(name: str) -> ModuleType:
         ) from None
 
 
-def _import_file(path: Path) -> ModuleType:
+def has_no_namesake(spec: str) -> bool:
+    name = Path(spec).stem
+    other = (
+        importlib.util.find_spec(name) if name.isidentifier() and name not in sys.modules else None
+    )
+    return not (other and other.origin)
+
+
+def _import_file(path: Path, had_no_namesake: bool) -> ModuleType:
     # Its neighbours are importable, as for a script. A file named torch.py must not hide torch.
     name = path.stem
     is_free = name.isidentifier() and name not in sys.modules
@@ -251,11 +259,10 @@ def _import_file(path: Path) -> ModuleType:
     if is_free and other:  # A mere folder of that name, often the file's own.
         _lend_names(module, importlib.import_module(name))
     sys.modules[module.__name__] = module
-    # A namesake among the user's own files must not decide it: only one side of a gate may see it.
-    is_beside_namesake = bool(other and other.origin and not is_installed(other.origin))
-    if is_beside_namesake:
+    # A namesake that only a revision sees must not give the gate's sides different neighbours.
+    if is_only_here := bool(had_no_namesake and other and other.origin):
         sys.meta_path.insert(0, _Pinned(other))
-    sys.path.insert(0 if is_free or is_beside_namesake else len(sys.path), str(path.parent))
+    sys.path.insert(0 if is_free or is_only_here else len(sys.path), str(path.parent))
     # No bytecode cache: it would miss an edit that keeps the size, within the same second.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module

@@ -16,6 +16,7 @@ from normcheck.suites._ops import OPS
 from normcheck.suites._usages import GRAD_MODE
 
 _MOST_HELD_BYTES = 2**26
+_MOST_IN_A_GRAPH = 2**26
 
 
 class Runner:
@@ -25,11 +26,11 @@ class Runner:
         self._held: list[tuple[str, Any, Array]] = []  # Outputs, with what they were at first.
 
     def call(
-        self, call: Call, route: str, first: bool, last: bool, keeps_graphs: bool
+        self, call: Call, route: str, first: bool, last: bool, was_spoilt: bool
     ) -> dict[str, Any]:
         """`first` and `last` bracket a sequence, through which earlier outputs must survive.
 
-        `keeps_graphs` says that an earlier process has given that reply: see training.py.
+        `was_spoilt` says that an earlier process has replied "spoilt": see training.py.
         """
         candidate = self._candidate
         if first:
@@ -41,13 +42,13 @@ class Runner:
         values = call.to_dict() | {name: placed.value for name, placed in self._placed.items()}
         between = (lambda: self._other_forward(call, route)) if call.interrupted else None
         try:
-            returned = self._as_in_training(call, values, keeps_graphs) or candidate.invoke(
+            returned = self._as_in_training(call, values, was_spoilt) or candidate.invoke(
                 OPS[call.op], route, values, between
             )
         except NotDifferentiableError as error:
             return {"not_differentiable": str(error)}
-        except training.KeptGraphError:
-            return {"keeps_graphs": True}
+        except training.SpoiltError:
+            return {"spoilt": True}
         # No device-wide wait comes first: a result must be ready on the stream that returns it.
         outputs = {name: snapshot(name, value, call) for name, value in returned.items()}
         if last:
@@ -69,19 +70,21 @@ class Runner:
         return reply
 
     def _as_in_training(
-        self, call: Call, values: dict[str, Any], keeps_graphs: bool
+        self, call: Call, values: dict[str, Any], was_spoilt: bool
     ) -> dict[str, Any] | None:
         """None for any other call, and where the kernel refuses inputs that need a gradient."""
         candidate, framework = self._candidate, self._candidate.framework
         if call.usage != GRAD_MODE or not candidate.skips_training(call):
             return None
         overwritten = self._placed.keys() & candidate.overwrites
+        # Malformed input has to raise, and a graph keeps every temporary of a huge one.
+        claims = was_spoilt or call.is_malformed or call.x.size * call.tiles > _MOST_IN_A_GRAPH
 
         def forward(inputs: dict[str, Any]) -> dict[str, Any]:
-            writable = {n: framework.writable(inputs[n]) for n in overwritten if not keeps_graphs}
+            writable = {n: framework.writable(inputs[n]) for n in overwritten if not claims}
             return candidate.invoke(OPS[call.op], call.op, values | inputs | writable)
 
-        attempt = training.with_claims if keeps_graphs else training.with_leaves
+        attempt = training.with_claims if claims else training.with_leaves
         outputs = attempt(framework.library, forward, {name: values[name] for name in self._placed})
         if outputs is None:
             for name in overwritten:

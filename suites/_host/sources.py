@@ -15,6 +15,9 @@ _FRAMEWORKS = {
     *("numpy", "scipy", "ml_dtypes", "tensorflow", "keras", "torch", "triton", "jax", "jaxlib"),
     *("cupy", "numba", "onnx", "onnxruntime", "filelock", "pandas", "Cython", "pyximport"),
 }
+_MENTIONS = (r"""["'/]([\w+-]+)[\w.*-]*\.so\b""", r"""load_library\(\s*["']([\w+-]+)["']""")
+
+DELETED = "a deleted library"
 
 
 class Sources:
@@ -50,7 +53,7 @@ class Sources:
         paths += [
             library
             for library in sorted(_mapped_libraries() - self._libraries_before)
-            if not is_installed(library) or any(map(Path(library).is_relative_to, packages))
+            if not _is_installed(library) or any(map(Path(library).is_relative_to, packages))
         ]
         found = {}
         for path in filter(None, paths):
@@ -59,16 +62,16 @@ class Sources:
         return found | _deleted_libraries()
 
     def sought(self, files: Iterable[str]) -> list[str]:
-        """The bare names of its modules that did not load, and of the libraries it mentions."""
+        """Its modules that did not load, and the bare names of the libraries that it mentions."""
         names, scripts = set(), [path for path in files if path.endswith(".py")]
         for module, folders in self._asked_for.copy().items():
             if module not in sys.modules and module.partition(".")[0] in self._packages:
-                names.add(name := module.rpartition(".")[2])
-                scripts += [f"{folder}/{name}.py" for folder in folders]
+                names.add(module)
+                scripts += [f"{folder}/{module.rpartition('.')[2]}.py" for folder in folders]
         for path in scripts:
             with contextlib.suppress(OSError):
                 text = Path(path).read_text(errors="replace")
-                names.update(re.findall(r"""["'/]([\w+-]+)[\w.*-]*\.so\b""", text))
+                names.update(name for mention in _MENTIONS for name in re.findall(mention, text))
         return sorted(names)
 
 
@@ -83,12 +86,12 @@ def _deleted_libraries() -> dict[str, str]:
     digests = [
         _digest(ctypes.string_at(int(start, 16), int(end, 16) - int(start, 16)))
         for start, end, path in re.findall(pattern, _maps(), re.MULTILINE)
-        if not is_installed(path)
+        if not _is_installed(path)
     ]
-    return {f"a deleted library ({digest})": digest for digest in digests}
+    return {f"{DELETED} ({digest})": digest for digest in digests}
 
 
-def is_installed(path: str) -> bool:
+def _is_installed(path: str) -> bool:
     system = ("/usr/lib", "/lib", sysconfig.get_path("stdlib"))
     return path.startswith(system) or bool(re.search("/(site|dist)-packages/", path))
 

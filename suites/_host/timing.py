@@ -17,7 +17,7 @@ from normcheck.reference._dtypes import Array
 from normcheck.suites import _cores
 from normcheck.suites._call import Call
 from normcheck.suites._host import caching
-from normcheck.suites._host.candidate import Candidate, case_of
+from normcheck.suites._host.candidate import Candidate, case_of, has_no_namesake
 from normcheck.suites._host.clocks import CpuClock, GpuClock
 from normcheck.suites._host.device_tiles import PlacedOnDevice, place
 from normcheck.suites._host.frameworks import NotDifferentiableError, may_be_unfinished
@@ -38,11 +38,12 @@ def _load(
     spec: str, device: str, paths: tuple[str, ...] = (), own_normcheck: bool = False
 ) -> tuple[Candidate, Answer]:
     """`paths` come first for imports. With `own_normcheck`, so does a normcheck found there."""
+    had_no_namesake = has_no_namesake(spec)
     sys.path[:0] = paths
     if own_normcheck:
         _step_aside()
     sources = Sources()
-    candidate = Candidate(spec, device)
+    candidate = Candidate(spec, device, had_no_namesake)
     bench = _Bench(candidate, sources)
 
     def answer(do: str, core: int | None, **arguments: Any) -> Any:

@@ -1,8 +1,8 @@
 """Calls a PyTorch forward function as training does: with inputs that need a gradient.
 
-A sound kernel for inference may put what it gets into a workspace or a cache. That then joins the
-graph for good, and later calls raise. So its process is replaced, and the next one gets inputs that
-only claim to need a gradient, which autograd and derived tensors do not see.
+A sound kernel for inference may put what it gets into a workspace or a cache, which then joins the
+graph for good; or it may raise, and leave one half written. So its process is replaced, and the
+next gets inputs that only claim to need a gradient, which autograd and derived tensors do not see.
 """
 
 import contextlib
@@ -16,22 +16,23 @@ Tensors = dict[str, Any]
 Forward = Callable[[Tensors], Tensors]
 
 
-class KeptGraphError(Exception):
-    """The candidate holds on to a part of a graph."""
+class SpoiltError(Exception):
+    """The candidate has raised on real leaves, or holds on to a part of their graph."""
 
 
-def with_leaves(torch: Any, forward: Forward, tensors: Tensors) -> Tensors | None:
-    """The detached outputs, or None if the kernel raises."""
+def with_leaves(torch: Any, forward: Forward, tensors: Tensors) -> Tensors:
+    """The detached outputs. Raises SpoiltError."""
     leaves = {name: tensor.detach().requires_grad_() for name, tensor in tensors.items()}
     watched = [weakref.ref(leaf) for leaf in leaves.values()]
-    outputs = None
-    with contextlib.suppress(Exception):
+    try:
         outputs = {n: v.detach() if torch.is_tensor(v) else v for n, v in forward(leaves).items()}
+    except Exception:
+        raise SpoiltError from None
     del leaves
     if any(leaf() is not None for leaf in watched):
         gc.collect()
         if any(leaf() is not None for leaf in watched):
-            raise KeptGraphError
+            raise SpoiltError
     return outputs
 
 

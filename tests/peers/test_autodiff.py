@@ -192,3 +192,19 @@ def cached(gamma):
     result = "Mine.apply(x, cached(gamma), epsilon)"
     found = run(cli, BESIDE_A_GRADIENT_FUNCTION + cache, result, "rms_norm/state/float32")
     assert (found.code, found.cases("failed")) == (0, [])
+    assert "only claimed to need a gradient" in found.text
+
+
+def test_a_memo_that_a_refusal_left_half_written_is_not_held_against_the_kernel(cli):
+    memo = """
+KEY = VALUE = None
+def cached(gamma):
+    global KEY, VALUE
+    if KEY != (key := (torch.is_grad_enabled(), gamma.tolist())):
+        KEY = key
+        VALUE = torch.tensor(gamma.numpy())
+    return VALUE
+"""
+    result = "Mine.apply(x, cached(gamma), epsilon)"
+    found = run(cli, BESIDE_A_GRADIENT_FUNCTION + memo, result, "rms_norm/state/float32")
+    assert (found.code, found.cases("failed")) == (0, [])

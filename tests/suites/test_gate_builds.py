@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import QUICK, candidate, commit, git, verdicts
 
+BASE64 = "Qm9vay-w_hY3kT-n0pZr_UuVv-Ww1X_yYz-AaBb_CcD"
 BUILD = "cc -shared -fPIC -nostdlib {} -o {}"
 WAITS = """
 import ctypes, os, pathlib, subprocess, time
@@ -27,7 +28,7 @@ def gate(cli, monkeypatch):
     monkeypatch.setenv("PWD", str(Path.cwd()))
     Path(".gitignore").write_text("*.so")
     write_c(0)
-    return lambda *words: cli("gate", "git:HEAD:kernel.py", "kernel.py", *QUICK, *words)
+    return lambda name="kernel.py": cli("gate", f"git:HEAD:{name}", name, *QUICK)
 
 
 def test_a_makefile_finds_its_own_revision_in_pwd(gate):
@@ -41,8 +42,8 @@ def test_a_makefile_finds_its_own_revision_in_pwd(gate):
 
 @pytest.mark.parametrize(
     ("name", "changed", "code"),
-    [("kernel", True, 2), ("kernel", False, 0), ("kernel-0123456789abcdef", True, 0)],
-    ids=["changed", "unchanged", "named by its content"],
+    [("kernel", True, 2), ("kernel", False, 0), ("kernel-01234abc", True, 0), (BASE64, True, 0)],
+    ids=["changed", "unchanged", "named by its content", "in base64"],
 )
 def test_two_sides_that_build_into_one_file_are_refused(gate, tmp_path, name, changed, code):
     built = tmp_path / f"{name}.so"
@@ -69,9 +70,16 @@ def test_one_installed_build_for_sources_that_differ_draws_a_warning(gate, tmp_p
         ("try: ctypes.CDLL(here / 'native.so')\nexcept OSError: pass", 2),
         ("try: import native\nexcept ImportError: pass", 2),
         ("try: import loader\nexcept OSError: pass", 2),
+        ("try: np.ctypeslib.load_library('native', here)\nexcept OSError: import markupsafe", 2),
         ("", 0),
     ],
-    ids=["ctypes", "extension", "in a module that fails", "the library is new"],
+    ids=[
+        "ctypes",
+        "extension",
+        "in a module that fails",
+        "beside a dependency",
+        "the library is new",
+    ],
 )
 def test_a_revision_that_falls_back_for_lack_of_its_build_is_refused(gate, base, code):
     Path("loader.py").write_text("import ctypes; ctypes.CDLL('./native.so')")
@@ -107,7 +115,7 @@ def test_each_side_compiles_into_empty_caches_of_its_own(gate, tmp_path):
 
 
 @pytest.mark.parametrize("how", ["the root has its name too", "its folder is on the path"])
-def test_both_sides_take_the_candidates_neighbour(gate, cli, monkeypatch, how):
+def test_both_sides_take_the_candidates_neighbour(gate, monkeypatch, how):
     Path("code_of_mine.py").write_text("raise ImportError('not this one')")
     candidate(name="fast/code_of_mine.py")
     Path("fast/kernel.py").write_text("from code_of_mine import layer_norm")
@@ -116,7 +124,7 @@ def test_both_sides_take_the_candidates_neighbour(gate, cli, monkeypatch, how):
     else:
         monkeypatch.syspath_prepend(Path("fast").resolve())
     commit()
-    assert cli("gate", "git:HEAD:fast/kernel.py", "fast/kernel.py", *QUICK).code == 0
+    assert gate("fast/kernel.py").code == 0
 
 
 def test_a_library_inside_an_installed_package_tells_the_sides_apart(gate, cli):
@@ -129,3 +137,47 @@ def test_a_library_inside_an_installed_package_tells_the_sides_apart(gate, cli):
         Path(f"{side}/kernel.py").write_text(f"{add}\nfrom mine import layer_norm")
     result = cli("gate", "0/kernel.py", "1/kernel.py", *QUICK)
     assert (result.code, "with itself" in result.text) == (1, False)
+
+
+@pytest.mark.parametrize("base", ["deleted", "other"])
+def test_a_revision_that_builds_its_own_library_is_not_refused(gate, base):
+    def source(name, then=""):
+        command = f"[ -e {name} ] || {BUILD.format('kernel.c', name)}"
+        load = f"subprocess.run({command!r}, shell=True)\nlibrary = ctypes.CDLL('./{name}')"
+        return WAITS.format(f"{load}\nNAMES = 'native.so', 'other.so'\n{then}")
+
+    candidate(source("other.so", "os.remove('other.so')" * (base == "deleted")))
+    commit()
+    candidate(source("native.so"))
+    result = gate()
+    assert (result.code, "Warning" in result.text) == (0, False)
+
+
+def test_a_dependencys_extension_is_no_build_of_the_repository(gate):
+    Path("mine").mkdir()
+    candidate("try: import mine._speedups\nexcept ImportError: pass")
+    commit()
+    write_c(1)
+    Path("kernel.py").write_text(Path("kernel.py").read_text() + "\nimport markupsafe")
+    result = gate()
+    assert (result.code, "Warning" in result.text) == (0, False)
+
+
+def test_another_checkout_is_refused_if_only_its_compiled_source_differs(gate, monkeypatch):
+    candidate(name="src/mine.py")
+    commit()
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").resolve()))
+    git("worktree", "add", "../feature")
+    monkeypatch.chdir("../feature")
+    write_c(1)
+    result = gate("mine")
+    assert (result.code, "kernel.c differs" in result.text) == (2, True)
+
+
+def test_a_candidate_named_as_its_package_keeps_its_neighbours_last(gate, monkeypatch):
+    candidate("import colorsys; colorsys.rgb_to_hsv", "src/mine.py")
+    candidate("from mine import layer_norm", "checks/mine.py")
+    Path("checks/colorsys.py").write_text("")
+    commit()
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").resolve()))
+    assert gate("checks/mine.py").code == 0

@@ -132,6 +132,8 @@ def test_a_moved_candidate_does_not_pass_on_its_peers_comparison(cli):
     assert cli("bench", candidate(), peer, *QUICK_BENCH, "--benchmark-autosave").code == 0
     assert cli("bench", peer, *QUICK_BENCH, *COMPARE).code == 0
     assert cli("bench", "kernel.py", peer, "sound:two-pass", *QUICK_BENCH, *COMPARE).code == 0
+    result = cli("bench", "kernel.py", "sound:two-pass", *QUICK_BENCH, *COMPARE)
+    assert (result.code, "Warning: Nothing of sound:two-pass" in result.text) == (0, True)
     result = cli("bench", candidate(name="moved/kernel.py"), peer, *QUICK_BENCH, *COMPARE)
     assert (result.code, "Nothing of moved/kernel.py was compared" in result.text) == (1, True)
 
@@ -141,3 +143,10 @@ def test_an_earlier_json_file_does_not_stand_for_a_run_that_timed_nothing(cli, b
     Path("base.json").write_bytes(Path("head.json").read_bytes())
     assert bench("--benchmark-json=head.json", source="layer_norm = lambda x, *a: x + 1").code == 1
     assert cli("gate", "base.json", "head.json", QUICK[2]).code == 2
+
+
+def test_a_lost_stand_in_fails_the_comparison(bench):
+    source = RMS + "supports = lambda case: case.op != 'rms_norm' or case.epsilon < 1e-5"
+    assert bench("--benchmark-save=first", source=source).code == 0
+    assert bench(*COMPARE, source=source).code == 0
+    assert bench(*COMPARE).code == 1
