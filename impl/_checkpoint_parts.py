@@ -87,13 +87,13 @@ class VariablesOf(_Part):
             )
 
     def saved(self) -> list[Any]:
-        """The `tf.Variable`s that a checkpoint of this holds."""
+        """The state that a checkpoint of this holds."""
         if isinstance(self.owner, _KERAS_OBJECTS):
             return [variable.value for variable in self._variables()]
-        return _variables_under(self.owner)
+        return _state_under(self.owner)
 
     def held(self) -> Iterator[tuple[str, Any]]:
-        """The `tf.Variable`s in a Keras object's attributes, which Keras may not list."""
+        """TensorFlow's own state in a Keras object's attributes, which Keras may not list."""
         if not isinstance(self.owner, _KERAS_OBJECTS):
             return
         is_layer = isinstance(self.owner, keras.Layer)
@@ -102,24 +102,32 @@ class VariablesOf(_Part):
             if isinstance(holder, keras.layers.StringLookup | keras.layers.IntegerLookup):
                 continue
             for name, value in vars(holder).items():
-                for state in () if name.startswith("_self_") else _state_in(value, set()):
-                    yield from ((f"{holder.name}.{name}", v) for v in _variables_under(state))
+                for found in () if name.startswith("_self_") else _holders_in(value, set()):
+                    yield from ((f"{holder.name}.{name}", v) for v in _state_under(found))
 
 
-def _state_in(value: Any, seen: set[int]) -> Iterator[Any]:
+def _holders_in(value: Any, seen: set[int]) -> Iterator[Any]:
     if isinstance(value, tf.Variable | tf.Module | tf.random.Generator):
         yield value
     elif isinstance(value, dict | list | tuple) and id(value) not in seen:
         seen.add(id(value))
         for member in value.values() if isinstance(value, dict) else value:
-            yield from _state_in(member, seen)
+            yield from _holders_in(member, seen)
 
 
-def _variables_under(root: Any) -> list[Any]:
+def _state_under(root: Any) -> list[Any]:
+    """The variables, tables and iterators that a checkpoint of `root` would hold."""
     if isinstance(root, tf.Variable):  # A mirrored one has its replicas below it.
         return [root]
+    try:
+        found = tf.train.TrackableView(root).descendants()
+    except ValueError:  # It cannot be saved, which matters only to those who try.
+        return [root]
     return [
-        each for each in tf.train.TrackableView(root).descendants() if isinstance(each, tf.Variable)
+        each.value if isinstance(each, keras.Variable) else each
+        for each in found
+        if type(each)._serialize_to_tensors is not Trackable._serialize_to_tensors
+        or isinstance(each, tf.Variable)
     ]
 
 

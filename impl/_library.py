@@ -10,7 +10,6 @@ import warnings
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 from normcheck.impl._build import Build
 from normcheck.impl._direct import DirectNorms
@@ -24,6 +23,7 @@ _ops: Any = None
 _direct: DirectNorms | None = None
 _failure: BuildError | None = None
 _why_no_gpu_kernels: str | None = None
+_is_all_xla = False
 
 
 def load() -> None:
@@ -44,6 +44,15 @@ def require_native_ops() -> None:
     loaded_ops()
     if _has_gpu_without_kernels():
         raise BuildError(f"the native ops have no GPU kernels: {_why_no_gpu_kernels}")
+
+
+def assume_xla() -> None:
+    """For a process whose every call is compiled. The lowering needs no GPU kernels.
+
+    A trace cannot tell: one that is made under XLA is reused outside it.
+    """
+    global _is_all_xla
+    _is_all_xla = True
 
 
 def loaded_ops() -> Any:
@@ -72,7 +81,8 @@ def native_ops(x: tf.Tensor) -> Any:
                 _warn_once(f"the native ops are not available: {_failure}")
                 return None
     # TensorFlow would copy the tensors to the CPU and back for a CPU-only op, and say nothing.
-    if _why_no_gpu_kernels and _sees_gpu() and _needs_gpu_kernel(x):
+    lacks_kernels = _why_no_gpu_kernels and not _is_all_xla and _sees_gpu()
+    if lacks_kernels and "CPU" not in tf.identity(x).device.upper():
         _warn_once(_lacking_gpu_kernels())
         return None
     return _ops
@@ -111,13 +121,6 @@ def _load_library() -> Any:
     with contextlib.suppress(AttributeError):  # The ops do the same work, a little later.
         _direct = DirectNorms(path, ops)
     return ops
-
-
-def _needs_gpu_kernel(x: tf.Tensor) -> bool:
-    """XLA takes the lowering instead."""
-    if not tf.executing_eagerly() and GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
-        return False
-    return "CPU" not in tf.identity(x).device.upper()
 
 
 def _has_gpu_without_kernels() -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from normcheck.impl import _arguments, _library, _plain_norms
+from normcheck.impl import _arguments, _library, _norms, _plain_norms
 
 Gradients = list[tf.Tensor | None]
 
@@ -33,6 +33,9 @@ def _rms_norm_second_derivative(op: Any, *upstream: Any) -> Gradients:
 
 def _backward(grad_op: Any, op: Any, dy: Any) -> Any:
     x, gamma, *_, epsilon = op.inputs
+    # A backward function gets the forward one's tensors through the GPU's memory.
+    if not tf.executing_eagerly() and tf.is_symbolic_tensor(epsilon) and epsilon.op.type == "Const":
+        epsilon = _norms.epsilon_on_host(float(tf.make_ndarray(epsilon.op.get_attr("value"))))
     attributes = {"axes": _attribute(op, "axes"), "scale": _attribute(op, "scale")}
     return grad_op(_arguments.tensor(dy, "dy"), x, gamma, epsilon, **attributes)
 

@@ -137,7 +137,7 @@ def over_last_axes(
     filler = gamma if scale else beta if center else _filler(x.dtype)
     gamma, beta = gamma if scale else filler, beta if center else filler
     if type(epsilon) is float:
-        epsilon = _eager_epsilon(epsilon) if tf.executing_eagerly() else _on_host(epsilon)
+        epsilon = _eager_epsilon(epsilon) if tf.executing_eagerly() else epsilon_on_host(epsilon)
     if centre:
         return ops.normcheck_layer_norm(
             x, gamma, beta, epsilon, axes=axes, scale=scale, center=center, name=name
@@ -145,13 +145,13 @@ def over_last_axes(
     return ops.normcheck_rms_norm(x, gamma, epsilon, axes=axes, scale=scale, name=name)
 
 
-def _on_host(epsilon: float) -> tf.Tensor:
+def epsilon_on_host(epsilon: float) -> tf.Tensor:
     """TensorFlow would put a number on the GPU, and wait for all work there to copy it back."""
     with tf.device("CPU:0"):
         return tf.constant(epsilon, tf.float64, name="normcheck_epsilon")
 
 
-_eager_epsilon = functools.lru_cache(64)(_on_host)
+_eager_epsilon = functools.lru_cache(64)(epsilon_on_host)
 
 
 def _filler(dtype: tf.DType) -> tf.Tensor:

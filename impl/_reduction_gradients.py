@@ -1,6 +1,5 @@
 """Gradients of the reductions. They are finite at zero spread, zero norm and a zero factor."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -28,32 +27,37 @@ def _slope(x: tf.Tensor, name: str, reduce: Reduce) -> tf.Tensor:
             return ties / reduce(ties, "sum")
         case "mean":
             return tf.ones_like(x) / size(x)
-        case "std" | "variance":
-            x, unit = _rescaled(x, reduce)
-            d = x - reduce(x, "mean")
-            d -= reduce(d, "mean")
-            if name == "variance":
-                return 2 * d / size(x) * unit
-            return _ratio(d, reduce(x, "std")) / size(x)
+        case "std":
+            x /= _unit(x, reduce)
+            return _ratio(_centred(x, reduce), reduce(x, "std")) / size(x)
+        case "variance":
+            # Its second derivative passes through this factor, so it stays as near 1 as it can.
+            unit = tf.clip_by_value(_unit(x, reduce), np.finfo(x.dtype.name).eps, 4)
+            return 2 * _centred(x / unit, reduce) / size(x) * unit
         case "prod":
             return tf.cast(_product_of_the_others(tf.cast(x, tf.float64), reduce), x.dtype)
         case "l1":
             return tf.sign(x)
         case "l2":
-            x, _ = _rescaled(x, reduce)
+            x /= _unit(x, reduce)
             return _ratio(x, reduce(x, "l2"))
     return tf.ones_like(x)
 
 
-def _rescaled(x: tf.Tensor, reduce: Reduce) -> tuple[tf.Tensor, tf.Tensor]:
-    """x in units of a power of two near its peak, and that unit. No difference then overflows."""
+def _centred(x: tf.Tensor, reduce: Reduce) -> tf.Tensor:
+    d = x - reduce(x, "mean")
+    return d - reduce(d, "mean")
+
+
+def _unit(x: tf.Tensor, reduce: Reduce) -> tf.Tensor:
+    """A power of two near the peak of x, or 1 for zeros. In that unit no difference overflows."""
     peak = reduce(tf.abs(tf.stop_gradient(x)), "max")
     limits, bits = np.finfo(x.dtype.name), tf.as_dtype(f"uint{8 * x.dtype.size}")
     exponent = tf.constant((2**limits.nexp - 1) << limits.nmant, bits)
     power = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(peak, bits), exponent), x.dtype)
     # XLA may multiply by the reciprocal, which has to be a normal number too.
-    unit = tf.stop_gradient(tf.clip_by_value(power, limits.tiny, 1 / limits.tiny))
-    return x / unit, unit
+    power = tf.clip_by_value(power, limits.tiny, 1 / limits.tiny)
+    return tf.stop_gradient(tf.where(tf.equal(peak, 0), tf.ones_like(power), power))
 
 
 def _ratio(values: tf.Tensor, norm: tf.Tensor) -> tf.Tensor:
@@ -79,7 +83,7 @@ def _product_over_each(factors: tf.Tensor, reduce: Reduce) -> tf.Tensor:
     whole = reduce(fixed, "prod")
     is_small = tf.abs(whole) < limits.tiny
     blame = tf.where(is_small, -tf.abs(fixed), tf.abs(fixed))
-    blame = tf.where(tf.math.is_nan(blame), tf.constant(math.inf, tf.float64), blame)
+    blame = tf.where(tf.math.is_nan(blame), limits.max, blame)
     is_worst = tf.equal(blame, reduce(blame, "max")) & (is_small | ~tf.math.is_finite(whole))
     seen = tf.cumsum(tf.cast(tf.reshape(is_worst, [-1]), tf.int64))
     is_pivot = is_worst & tf.reshape(tf.equal(seen, 1), tf.shape(fixed))

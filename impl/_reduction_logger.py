@@ -143,7 +143,8 @@ class ReductionLogger(keras.callbacks.Callback):
 def _steps_taken(optimizer: Any) -> int:
     """Counting on from it keeps a resumed run in order. `iterations` counts only the updates."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    return int(getattr(optimizer, "_iterations", getattr(optimizer, "iterations", 0)))
+    count = getattr(optimizer, "_iterations", getattr(optimizer, "iterations", 0))
+    return int(keras.ops.convert_to_numpy(count))  # A mirrored variable is no number.
 
 
 def _as_list(values: str | Iterable[str]) -> list[str]:

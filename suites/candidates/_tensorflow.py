@@ -6,7 +6,7 @@ A gate starts at least six processes, and loses that time from its budget.
 
 import sys
 
-__all__ = ["require_native_ops", "tf"]
+__all__ = ["assume_xla", "require_native_ops", "tf"]
 
 # Each is an optional import. Keras itself stays visible, or `tensorflow.keras` would be lost.
 _OPTIONAL = ("keras.src.optimizers", "jax", "normcheck.impl._layers")
@@ -16,7 +16,7 @@ sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]  # None fai
 try:
     import tensorflow as tf
 
-    from normcheck.impl._library import loaded_ops, require_native_ops
+    from normcheck.impl._library import assume_xla, loaded_ops, require_native_ops
 
     loaded_ops()
 finally:

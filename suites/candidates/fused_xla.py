@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from normcheck import impl
-from normcheck.suites.candidates._tensorflow import tf
+from normcheck.suites.candidates._tensorflow import assume_xla, tf
 from normcheck.suites.candidates._xla import compiled, compiled_gradient
 
 FRAMEWORK = "tensorflow"
 COMPILE = compiled
+
+# Else plain ops would be judged on a GPU without nvcc.
+assume_xla()
 
 
 def _for_any_epsilon(function: Callable[..., Any]) -> Callable[..., Any]:

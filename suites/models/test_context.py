@@ -234,3 +234,17 @@ def test_state_that_is_saved_by_another_way_draws_no_warning(tmp_path):
     context.track(model)
     context.track(module)
     assert not unsaved(context, tmp_path)
+
+
+@pytest.mark.parametrize("state", ["a Keras layer", "a table", "what cannot be saved"])
+def test_any_state_in_a_module_draws_the_warning(state, tmp_path):
+    model, module = parts(0)[0], tf.Module()
+    module.state = {
+        "a Keras layer": lambda: parts(1)[0],
+        "a table": lambda: tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0),
+        "what cannot be saved": lambda: {1: tf.Variable(1.0)},
+    }[state]()
+    model.dense.extras = module
+    context = impl.Context()
+    context.track(model)
+    assert unsaved(context, tmp_path) == {f"{model.dense.name}.extras,"}

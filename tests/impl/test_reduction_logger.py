@@ -84,3 +84,10 @@ def test_the_logger_counts_the_steps_that_an_execution_really_ran(known, steps):
     options = {"steps_per_epoch": 3 if known else None, "shuffle": False, "verbose": 0}
     model.fit(data, epochs=2, callbacks=[logger], **options)
     assert (list(logger.table["step"]), int(model.optimizer.iterations)) == (steps, steps[-1])
+
+
+def test_the_logger_works_under_a_mirrored_strategy():
+    logger = impl.ReductionLogger("max", patterns="bias", every=4)
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        train(logger)
+    assert list(logger.table["step"]) == [4, 8, 12]

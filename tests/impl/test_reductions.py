@@ -108,6 +108,27 @@ def test_the_gradients_take_a_size_that_depends_on_the_values(run):
     assert got["std"].numpy().tolist() == [-0.5, 0.5]
 
 
+@pytest.mark.parametrize(("size", "step"), [(0, 0.1), (1e-30, 1e-9), (1e30, 1e9)])
+def test_the_second_derivative_of_the_variance_does_not_depend_on_the_size(size, step):
+    x, v = tf.constant([1.0, -2.0, 3.0]) * size, np.float32([1, 5, 9]) * np.float32(step)
+    with tf.GradientTape(persistent=True) as outer:
+        outer.watch(x)
+        first = gradients(x)
+    got = outer.gradient(first["variance"], x, tf.constant(v))
+    np.testing.assert_allclose(got, (v - v.mean()) * 2 / 3, atol=1e-5 * step)
+    if not size:
+        assert all(abs(outer.gradient(first[n], x, x + v)).numpy().max() < 1 for n in ("std", "l2"))
+
+
+def test_the_gradients_of_ordinary_values_pass_check_numerics():
+    tf.debugging.enable_check_numerics()
+    try:
+        got = tf.function(gradients, autograph=False)(tf.constant([1.0, 2.0, -3.0]))
+    finally:
+        tf.debugging.disable_check_numerics()
+    assert got["prod"].numpy().tolist() == [-6, -3, 2]
+
+
 def test_the_second_derivative_of_a_product_with_a_zero_factor():
     x = tf.constant([2.0, 0.0, 3.0])
     with tf.GradientTape(persistent=True) as outer:

@@ -60,3 +60,14 @@ def test_reuse_of_what_an_eager_store_lacks_raises():
         impl.layer_norm_custom(x, scope="encoder", reuse=True)
         with pytest.raises(ValueError, match="encodr/beta does not exist"):
             impl.layer_norm_custom(x, scope="encodr", reuse=True)
+
+
+def test_a_custom_getter_may_find_a_reused_variable_under_another_name():
+    def renamed(getter, name, *rest, **options):
+        return getter(name.replace("target", "source"), *rest, **options)
+
+    with (store := variable_scope.EagerVariableStore()).as_default():
+        impl.layer_norm_custom(tf.ones([2, 4]), scope="source")
+        with v1.variable_scope("target", custom_getter=renamed) as scope:
+            impl.layer_norm_custom(tf.ones([2, 4]), scope=scope, reuse=True)
+    assert len(store.variables()) == 2

@@ -5,10 +5,10 @@ import json
 from tests.support import python
 
 START = """
-import ctypes, json, warnings
+import ctypes, json
 import numpy as np
 import tensorflow as tf
-from normcheck import impl, reference
+from normcheck import impl
 from tests.support import noise
 
 x, gamma = tf.constant(noise(3, 8)), tf.constant(noise(8))
@@ -33,7 +33,15 @@ def around_a_graph(x):
         y = graph(x)
     return tape.gradient(y, x, x)
 
+def through_a_loop(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        more, again = lambda k, y: k < 2, lambda k, y: (k + 1, impl.rms_norm(y))
+        _, y = tf.while_loop(more, again, (0, x))
+    return tape.gradient(y, x, x)
+
 ways = {
+    "loop": tf.function(through_a_loop),
     "eager": step,
     "layer": layer,
     "graph": tf.function(step),
@@ -71,14 +79,13 @@ for run in (lambda: step(x), tf.function(lambda: step(x))):
 """
 
 WITHOUT_NVCC = """
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    found = []
-    for xla in (True, False):
-        traced = tf.function(lambda x: impl.layer_norm(x), jit_compile=xla).get_concrete_function(x)
-        found.append([op.type for op in traced.graph.get_operations()].count("NormcheckLayerNorm"))
-        found.append(sum("plain TensorFlow ops" in str(each.message) for each in caught))
-print(found)
+def native_ops():
+    traced = tf.function(lambda x: impl.layer_norm(x), jit_compile=True).get_concrete_function(x)
+    return [op.type for op in traced.graph.get_operations()].count("NormcheckLayerNorm")
+
+for_users = native_ops()
+import normcheck.suites.candidates.fused_xla
+print([for_users, native_ops()])
 """
 
 
@@ -90,5 +97,5 @@ def test_each_device_runs_the_kernels_on_its_own_stream_and_memory():
     assert python(WITH_KERNELS + PLACES + "print('done')") == "done\n"
 
 
-def test_xla_gets_the_lowering_without_nvcc_and_other_graphs_get_plain_ops():
-    assert json.loads(python(START + WITHOUT_NVCC, CUDACXX="/absent")) == [1, 0, 0, 1]
+def test_without_nvcc_the_candidate_for_xla_still_is_the_lowering():
+    assert json.loads(python(START + WITHOUT_NVCC, CUDACXX="/absent")) == [0, 1]
