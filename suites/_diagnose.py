@@ -28,25 +28,35 @@ def likely_cause(call: Call, level: str, attempt: Try) -> str:
         return "the backward pass uses what the latest forward pass saved, not what its own did"
     if call.usage and attempt(call.but(usage="")).status == PASSED:
         return f"it is right, unless {USAGES[call.usage].words}"
-    for probe in _probes(call):
+    for probe in [call] if call.reduction else [_probe(call, 7), call]:
         verdict = attempt(probe)
-        cause = _matching_rival(probe, level, verdict)
+        causes = _matching_rivals(probe, level, verdict)
+        cause = causes.pop() if len(causes) == 1 else ""
         if cause and not _is_refuted(cause, probe, verdict, level, attempt):
-            return cause
+            if _holds_in_wider_rows(cause, call, level, attempt):
+                return cause
+            return f"a remainder is mishandled: in narrow rows alone, it is as if {cause}"
     return next((cause for cause, cure in _cures(call) if attempt(cure).status == PASSED), "")
 
 
-def _probes(call: Call) -> Iterator[Call]:
-    if not call.reduction:
-        # On this input, no two of the rival formulas are close.
-        random, dtype = np.random.default_rng(0), call.x.dtype.name
-        yield _norm_data.norm_call(random, call.op, dtype, (14, 7), "drifting", epsilon=0.5)
-    yield call
+def _probe(call: Call, width: int) -> Call:
+    """For a norm. On this input, no two of the rival formulas are close."""
+    random, dtype = np.random.default_rng(0), call.x.dtype.name
+    return _norm_data.norm_call(random, call.op, dtype, (14, width), "drifting", epsilon=0.5)
 
 
-def _matching_rival(call: Call, level: str, verdict: Verdict) -> str:
+def _holds_in_wider_rows(cause: str, call: Call, level: str, attempt: Try) -> bool:
+    """A row narrower than a vector is all remainder, and a lost remainder then looks like more."""
+    if call.reduction:
+        return True
+    verdict = attempt(probe := _probe(call, 71))
+    is_clear = verdict.worst and verdict.worst.ratio > 100
+    return not is_clear or cause in _matching_rivals(probe, level, verdict)
+
+
+def _matching_rivals(call: Call, level: str, verdict: Verdict) -> set[str]:
     if verdict.status != FAILED or not verdict.worst or not verdict.outputs:
-        return ""
+        return set()
     # Near the right value a wrong formula can fit by chance, so it must fit far better.
     closeness = min(2, verdict.worst.ratio / 20)
     name = verdict.worst.name
@@ -57,7 +67,7 @@ def _matching_rival(call: Call, level: str, verdict: Verdict) -> str:
         slack = closeness * np.nan_to_num(bound) + 1e-12 * np.abs(widen(got))
         if (np.abs(widen(got) - value.reshape(got.shape)) <= slack).all():
             causes.add(cause)
-    return causes.pop() if len(causes) == 1 else ""
+    return causes
 
 
 def _is_refuted(cause: str, call: Call, verdict: Verdict, level: str, attempt: Try) -> bool:
@@ -108,15 +118,20 @@ def _cures(call: Call) -> Iterator[tuple[str, Call]]:
             if narrow
             else "the variance is taken as E[x^2] - mean^2, or the mean is rounded"
         )
+        # With equal means, a kernel that takes another row's would be cured too.
+        apart = 2.0**-13 * spread * np.resize([1, -1], mean.shape)
         yield (
             f"digits cancel under an offset, as when {how}",
-            with_x(np.ldexp(unit - mean, np.frexp(peaks)[1])),
+            with_x(np.ldexp(unit - mean + apart, np.frexp(peaks)[1])),
         )
     if peaks.max() > 200:
         yield "a square or a sum overflows", with_x(unit)
     if narrow:
         wide = {name: array.astype(np.float32) for name, array in call.arrays.items()}
-        yield "an intermediate value or a sum is kept in 16 bits", call.but(**wide, noise=False)
+        cause = (
+            "it is right in float32: a value or sum is kept in 16 bits, or that path has a fault"
+        )
+        yield cause, call.but(**wide, noise=False)
     elif call.x.dtype == np.float64 and 1e-10 < peaks.min() <= peaks.max() < 1e10:
         single = {name: array.astype(np.float32) for name, array in call.arrays.items()}
         yield "float64 is computed in less precision", call.but(**single, noise=False)

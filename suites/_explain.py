@@ -57,7 +57,14 @@ class _Search:
         self.verdict = verdict
 
     def fails(self, calls: list[Call]) -> bool:
-        return time.monotonic() < self._end and self.fails_however_late(calls)
+        before = self.verdict
+        if time.monotonic() > self._end or not self.fails_however_late(calls):
+            return False
+        # An output that is never written would pass the replay whenever its memory is fresh.
+        if _wants_zero(self.verdict) and not _wants_zero(before):
+            self.verdict = before
+            return False
+        return True
 
     def fails_however_late(self, calls: list[Call]) -> bool:
         if self._always_fresh:
@@ -66,6 +73,10 @@ class _Search:
         if verdict.symptom == self.verdict.symptom:
             self.verdict = verdict
         return verdict.symptom == self.verdict.symptom
+
+
+def _wants_zero(verdict: Verdict) -> bool:
+    return bool(verdict.worst and abs(verdict.worst.wanted) <= verdict.worst.bound)
 
 
 def explain(subject: Subject, calls: Sequence[Call], verdict: Verdict, level: str) -> Explanation:

@@ -151,7 +151,8 @@ class Runner:
 
 def _received(name: str, value: Any) -> Array:
     # A Python integer can be larger than any of numpy's.
-    array = to_numpy(float(value) if type(value) is int and abs(value) >= 2**63 else value)
+    is_too_large = type(value) is int and not -(2**63) <= value < 2**64
+    array = to_numpy(float(value) if is_too_large else value)
     if array.dtype == np.longdouble and name not in ("y", "dx"):
         with np.errstate(over="ignore"):
             array = array.astype(np.float64)

@@ -107,10 +107,14 @@ def _version(package: str) -> str:
 
 
 def _described(error: Exception) -> dict[str, Any]:
-    here = str(Path(__file__).parent)
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [f for f in frames if not f.filename.startswith((here, "<frozen"))]
+    # An interpreter, such as Triton's, wraps an error just above the kernel's own line.
+    wrapped = _their_frames(error.__cause__)[:3] if error.__cause__ else []
     return {
         "error": f"{type(error).__name__}: {error}"[:2000],
-        "traceback": "".join(traceback.format_list(theirs[-3:])),
+        "traceback": "".join(traceback.format_list(_their_frames(error)[-3:] + wrapped)),
     }
+
+
+def _their_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    ours = (str(Path(__file__).parent), "<frozen")
+    return [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]

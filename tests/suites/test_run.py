@@ -1,6 +1,7 @@
 """`normcheck run` from end to end: verdicts, exit codes and the report's files."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -54,7 +55,8 @@ def test_one_fault_makes_one_finding_with_what_its_failures_share(cli):
     assert len(result.cases("failed")) > 15
     assert result.text.count("smallest failing input: float16 1x1") == 1
     assert "shared: only float16\n" in result.text
-    assert "got 1, wanted 0, bound" in result.text
+    got, wanted = re.search(r"got (\S+), wanted (\S+), bound", result.text).groups()
+    assert float(got) == pytest.approx(float(wanted) + 1, abs=0.01)
 
 
 @pytest.mark.parametrize(
