@@ -122,6 +122,8 @@ def _state_under(root: Any) -> list[Any]:
     try:
         found = tf.train.TrackableView(root).descendants()
     except ValueError:  # It cannot be saved, which matters only to those who try.
+        with contextlib.suppress(ValueError, AttributeError):
+            return list(root.variables)
         return [root]
     return [
         each.value if isinstance(each, keras.Variable) else each

@@ -31,9 +31,10 @@ def _slope(x: tf.Tensor, name: str, reduce: Reduce) -> tf.Tensor:
             x /= _unit(x, reduce)
             return _ratio(_centred(x, reduce), reduce(x, "std")) / size(x)
         case "variance":
-            # Its second derivative passes through this factor, so it stays as near 1 as it can.
-            unit = tf.clip_by_value(_unit(x, reduce), np.finfo(x.dtype.name).eps, 4)
-            return 2 * _centred(x / unit, reduce) / size(x) * unit
+            # It is linear, so its derivative can go by way of zeros, where no unit can spoil it.
+            fixed, unit = tf.stop_gradient(x), _unit(x, reduce)
+            value = 2 * _centred(fixed / unit, reduce) / size(x) * unit
+            return value + 2 * _centred(x - fixed, reduce) / size(x)
         case "prod":
             return tf.cast(_product_of_the_others(tf.cast(x, tf.float64), reduce), x.dtype)
         case "l1":

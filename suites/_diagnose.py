@@ -33,7 +33,7 @@ def likely_cause(call: Call, level: str, attempt: Try) -> str:
         causes = _matching_rivals(probe, level, verdict)
         cause = causes.pop() if len(causes) == 1 else ""
         if cause and not _is_refuted(cause, probe, verdict, level, attempt):
-            if _holds_in_wider_rows(cause, call, level, attempt):
+            if probe is call or _holds_in_wider_rows(cause, call, level, attempt):
                 return cause
             return f"a remainder is mishandled: in narrow rows alone, it is as if {cause}"
     return next((cause for cause, cure in _cures(call) if attempt(cure).status == PASSED), "")
@@ -47,8 +47,6 @@ def _probe(call: Call, width: int) -> Call:
 
 def _holds_in_wider_rows(cause: str, call: Call, level: str, attempt: Try) -> bool:
     """A row narrower than a vector is all remainder, and a lost remainder then looks like more."""
-    if call.reduction:
-        return True
     verdict = attempt(probe := _probe(call, 71))
     is_clear = verdict.worst and verdict.worst.ratio > 100
     return not is_clear or cause in _matching_rivals(probe, level, verdict)

@@ -79,7 +79,7 @@ class Examiner:
         verdict = self._verdict
         if verdict is None:
             return {}
-        is_weaker = verdict.status == PASSED and self._subject.was_spoilt
+        is_weaker = verdict.status == PASSED and self.recipe.op in self._subject.spoilers
         return self._facts | {
             "status": verdict.status,
             "message": verdict.message,

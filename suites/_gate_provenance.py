@@ -3,7 +3,9 @@
 import filecmp
 import functools
 import itertools
+import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,10 +42,21 @@ class Loaded:
         """Its libraries that may be stale or missing builds of this repository."""
         return [path for path in self.files if _LIBRARY.search(path) and self._is_build(path)]
 
+    def lacks(self, other: "Loaded") -> list[str]:
+        """The other side's builds, if this is a revision that has none of its own."""
+        own = set(self.builds) - set(other.files)
+        if not self.side.tree or not self.files or own or self._has_deleted_one:
+            return []
+        names = {Path(path).name for path in self.files}
+        return [path for path in other.builds if Path(path).name not in names]
+
     @property
-    def has_no_build(self) -> bool:
-        is_gone = any(path.startswith(DELETED) for path in self.files)
-        return bool(self.side.tree and self.files and not (self.builds or is_gone))
+    def has_library(self) -> bool:
+        return self._has_deleted_one or any(map(_LIBRARY.search, self.files))
+
+    @property
+    def _has_deleted_one(self) -> bool:
+        return any(path.startswith(DELETED) for path in self.files)
 
     def wants(self, library: str) -> bool:
         """Whether it looked for that library, or for a module with that file."""
@@ -57,9 +70,13 @@ class Loaded:
             if "/" in installed[2]:
                 return bool(_revision.tracked_files(f"{name}/*.py", f"*/{name}/*.py"))
             return _revision.mentions(name, _BUILD_FILES)
+        root = tree.resolve() if tree else _revision.repository()
+        if path.is_relative_to(root):
+            path = path.relative_to(root)
+        elif path.suffix != ".so":  # It has a version, as an environment's libraries do.
+            return False
         # A cache that names its files by their content serves both sides rightly.
-        is_in_tree = bool(tree and path.is_relative_to(tree.resolve()))
-        return is_in_tree or not _DIGEST.search("/".join(path.parts[-3:]))
+        return not _DIGEST.search("/".join(path.parts[-3:]))
 
 
 def refusals(base: Loaded, head: Loaded, began: float) -> Iterator[str]:
@@ -72,7 +89,7 @@ def refusals(base: Loaded, head: Loaded, began: float) -> Iterator[str]:
                 f"{own.side.text} loaded {path} from the working tree, not from its revision. "
                 "Give it a Python with that revision installed, by --base-python or --head-python"
             )
-        for path in filter(own.wants, other.builds if own.has_no_build else []):
+        for path in filter(own.wants, own.lacks(other)):
             yield (
                 f"{own.side.text} looks for {Path(path).name}, which only the other side has, "
                 f"since a revision holds only tracked files. {_TWO_PYTHONS}"
@@ -99,10 +116,10 @@ def warnings(base: Loaded, head: Loaded) -> Iterator[str]:
             f"{own_version}. Install the package again"
         )
     for own, other in ((base, head), (head, base)):
-        if own.has_no_build and other.builds:
+        for path in own.lacks(other)[:1]:
             yield (
                 f"Warning: {own.side.text} loaded no library, and the other side "
-                f"{other.builds[0]}. A revision holds only tracked files, and may lack its build"
+                f"{path}. A revision holds only tracked files, and may lack its build"
             )
     if (shared := _shared_builds(base, head)) and (source := _changed_source(base, head)):
         yield (
@@ -117,11 +134,13 @@ def _strays(loaded: Loaded) -> list[str]:
         return []
     top = _revision.repository()
     # These may lie inside the repository: our build cache, which holds one library for each
-    # revision, the side's own folder, and the environment of its Python.
+    # revision, temporary folders, and the environment of its Python.
     prefix = Path(loaded.side.launch.python).parent.parent.resolve()
     is_environment = any((prefix / mark).exists() for mark in ("conda-meta", "pyvenv.cfg"))
     others = [cache_folder(), loaded.side.tree.parent.resolve()]
+    scratch = Path(tempfile.gettempdir()).resolve()
     others += [prefix] * (is_environment and not top.is_relative_to(prefix))
+    others += [scratch] * (not top.is_relative_to(scratch))
     return [
         path
         for path in loaded.files
@@ -136,33 +155,38 @@ def _from_another_checkout(base: Loaded, head: Loaded) -> Iterator[tuple[str, Pa
     top, named = _revision.repository(), Path(head.side.launch.spec).expanduser().resolve()
     if not base.side.tree or head.side.tree or (named.is_file() and top not in named.parents):
         return
-    for path in head.files:
+    found: dict[Path, list[str]] = {}
+    for path in filter(os.path.isabs, head.files):
         root = next((p for p in Path(path).parents if (p / ".git").exists()), top)
-        if root != top and Path(path).is_absolute():
+        if root != top:
             inside = Path(path).relative_to(root)
             is_kernel = str(base.side.tree.resolve() / inside) in base.files
             if is_kernel and str(top / inside) not in head.files:
-                yield from ((path, own) for own in _differing(root, top, inside))
+                found.setdefault(root, []).append(path)
+    for root, paths in found.items():
+        yield from _differing(paths, root, top, head.has_library)
 
 
 def _stale_copies(head: Loaded) -> Iterator[tuple[str, Path]]:
     """HEAD's installed files whose sources differ in the working tree, each with that source."""
     top = _revision.repository()
-    for path in () if head.side.tree else head.files:
-        if installed := _INSTALLED.match(path):
-            for root in (top, top / "src"):
-                if (root / installed[2]).is_file():
-                    differing = _differing(Path(installed[1]), root, Path(installed[2]))
-                    yield from ((path, own) for own in differing)
+    installed = [] if head.side.tree else list(filter(None, map(_INSTALLED.match, head.files)))
+    for copy, own in itertools.product({each[1] for each in installed}, (top, top / "src")):
+        if paths := [e[0] for e in installed if e[1] == copy and (own / e[2]).is_file()]:
+            yield from _differing(paths, Path(copy), own, head.has_library)
 
 
-def _differing(copy: Path, own: Path, loaded: Path) -> Iterator[Path]:
-    """Those of the loaded file and the compiled sources under `own` that differ under `copy`."""
-    sources = _revision.tracked_files(*(f"*{suffix}" for suffix in _COMPILED))
-    for path in (own / loaded, *(each for each in sources if each.is_relative_to(own))):
-        other = copy / path.relative_to(own)
-        if path.is_file() and other.is_file() and not filecmp.cmp(path, other, shallow=False):
-            yield path
+def _differing(
+    loaded: list[str], copy: Path, own: Path, is_compiled: bool
+) -> Iterator[tuple[str, Path]]:
+    """Files loaded from `copy`, each with its twin or a compiled source that differs in `own`."""
+    pairs = [(path, own / Path(path).relative_to(copy)) for path in loaded]
+    sources = _revision.tracked_files(*(f"*{end}" for end in _COMPILED)) if is_compiled else []
+    pairs += [(loaded[0], source) for source in sources if source.is_relative_to(own)]
+    for path, mine in pairs:
+        theirs = copy / mine.relative_to(own)
+        if mine.is_file() and theirs.is_file() and not filecmp.cmp(mine, theirs, shallow=False):
+            yield path, mine
 
 
 def _shared_builds(base: Loaded, head: Loaded) -> list[str]:

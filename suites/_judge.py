@@ -59,7 +59,7 @@ def judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:
     try:
         return _judge(subject, calls, level)
     except StartOverError:
-        return _judge(subject, calls, level)
+        return judge(subject, calls, level)
 
 
 def _judge(subject: Subject, calls: Sequence[Call], level: str) -> Verdict:

@@ -15,7 +15,7 @@ _MOST_HISTORY_BYTES = 2**26
 
 
 class StartOverError(Exception):
-    """The processes were replaced, so the sequence of calls has to begin again. It comes once."""
+    """The processes were replaced, so the calls have to begin again. It comes once for each op."""
 
 
 class Subject:
@@ -26,8 +26,8 @@ class Subject:
         self._compiled: dict[Process, set[Any]] = {self._main: set(), self._other: set()}
         self._slowest_first_call = 0.0
         self._has_hung = False
-        self.was_spoilt = False
-        """Whether its training pass gets no real leaves: see _host/training.py."""
+        self.spoilers: set[str] = set()
+        """The ops whose training pass gets no real leaves: see _host/training.py."""
         self.history: deque[Call] = deque()
         """The latest calls that the main process has seen."""
         self._history_bytes = 0
@@ -36,7 +36,7 @@ class Subject:
     def fresh(self) -> "Subject":
         """The same candidate, in processes that have not been called yet."""
         other = Subject(self.launch, self.description)
-        other.was_spoilt = self.was_spoilt
+        other.spoilers = set(self.spoilers)
         return other
 
     def call(self, call: Call, route: str, first: bool = True, last: bool = True) -> dict[str, Any]:
@@ -60,14 +60,14 @@ class Subject:
             seconds = 3 * seconds + 2 * self._slowest_first_call
         start = time.monotonic()
         request = {"call": call.to_dict(), "route": route, "first": first, "last": last}
-        request["was_spoilt"] = self.was_spoilt
+        request["was_spoilt"] = call.op in self.spoilers
         try:
             reply = process.ask(request, seconds, watch_memory=call.tiles > 1)
         except DiedError as error:
             self._has_hung |= error.kind == "hang"
             raise
         if "spoilt" in reply:
-            self.was_spoilt = True
+            self.spoilers.add(call.op)
             self.close()
             raise StartOverError
         if "declined" not in reply:

@@ -229,7 +229,8 @@ def test_tensorflows_state_is_found_at_any_depth_and_in_a_metric(tmp_path):
 def test_state_that_is_saved_by_another_way_draws_no_warning(tmp_path):
     model, module, alone = parts(0)[0], tf.Module(), tf.Variable(1.0)
     module.weight = tf.Variable(2.0)
-    model.dense.extras = [module.weight, alone, model.dense.kernel.value, tf.Module()]
+    (stateless := tf.Module()).sizes = {0: [1, 2]}
+    model.dense.extras = [module.weight, alone, model.dense.kernel.value, stateless]
     context = impl.Context([alone])
     context.track(model)
     context.track(module)

@@ -101,6 +101,12 @@ def test_the_gradient_of_a_product_holds_where_the_product_does_not_fit(run, x, 
     np.testing.assert_allclose(run(gradients, np.float64(x))["prod"], wanted, rtol=1e-14)
 
 
+def test_the_gradient_of_the_variance_holds_where_the_sum_overflows(run):
+    x = np.repeat(np.float32([1e36, 3e36]), 2048)
+    got = run(gradients, x)["variance"]
+    np.testing.assert_allclose(got, (x - 2e36) / 2048, rtol=1e-4)
+
+
 def test_the_gradients_take_a_size_that_depends_on_the_values(run):
     got = run(lambda x: gradients(tf.boolean_mask(x, x > 0)), np.float32([3, -1, 4]))
     assert got["prod"].numpy().tolist() == [4, 3]

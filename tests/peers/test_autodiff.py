@@ -208,3 +208,15 @@ def cached(gamma):
     result = "Mine.apply(x, cached(gamma), epsilon)"
     found = run(cli, BESIDE_A_GRADIENT_FUNCTION + memo, result, "rms_norm/state/float32")
     assert (found.code, found.cases("failed")) == (0, [])
+
+
+def test_an_op_that_raises_on_leaves_does_not_weaken_the_check_of_another(cli, unexplained):
+    other = """
+layer_norm_grad = print
+def layer_norm(x, gamma, beta, epsilon):
+    x.numpy()
+    return torch.nn.functional.layer_norm(x, x.shape[-1:], gamma, beta, epsilon)
+"""
+    result, select = f"{APPLY} + Needs.apply(gamma)", "norm/values/float32/13x33/noise"
+    found = run(cli, BESIDE_A_GRADIENT_FUNCTION + other, result, select, unexplained)
+    assert found.cases("expected failure") == [f"rms_{select}"]

@@ -73,3 +73,13 @@ def test_a_traceback_reaches_into_the_error_that_was_wrapped(cli):
         layer_norm = lambda *a: deep(5, launch)
     """
     assert "The line to show" in cli.run(candidate(source), "-k", "float32/13x33/noise").text
+
+
+def test_a_second_fault_is_not_taken_for_a_remainder(cli):
+    moments = (
+        "w.mean(-1, keepdims=True)",
+        "(w.std(-1, ddof=1, keepdims=True) + epsilon) ** 2 - epsilon",
+    )
+    supports = "supports = lambda case: case.dtype == 'float32' and case.shape[-1] > 1"
+    found = cli.run(candidate(supports + WITH_MOMENTS.format(*moments)), "-k", "13x33/noise")
+    assert (found.code, "remainder" in found.text) == (1, False)

@@ -23,8 +23,8 @@ def write_c(waits):
 
 @pytest.fixture
 def gate(cli, monkeypatch):
-    git("init", "top")
-    monkeypatch.chdir("top")
+    git("init", "pr-1a2b3c4d")  # It looks like a digest, and must not be taken for one.
+    monkeypatch.chdir("pr-1a2b3c4d")
     monkeypatch.setenv("PWD", str(Path.cwd()))
     Path(".gitignore").write_text("*.so")
     write_c(0)
@@ -139,14 +139,16 @@ def test_a_library_inside_an_installed_package_tells_the_sides_apart(gate, cli):
     assert (result.code, "with itself" in result.text) == (1, False)
 
 
-@pytest.mark.parametrize("base", ["deleted", "other"])
+@pytest.mark.parametrize("base", ["deleted", "other", "by digest"])
 def test_a_revision_that_builds_its_own_library_is_not_refused(gate, base):
     def source(name, then=""):
         command = f"[ -e {name} ] || {BUILD.format('kernel.c', name)}"
-        load = f"subprocess.run({command!r}, shell=True)\nlibrary = ctypes.CDLL('./{name}')"
+        load = f"subprocess.run({command!r}, shell=True)\nlibrary = ctypes.CDLL(here / '{name}')"
         return WAITS.format(f"{load}\nNAMES = 'native.so', 'other.so'\n{then}")
 
-    candidate(source("other.so", "os.remove('other.so')" * (base == "deleted")))
+    (cache := Path("../0123456789ab").resolve()).mkdir()
+    name = cache / "native.so" if base == "by digest" else "other.so"
+    candidate(source(name, "os.remove('other.so')" * (base == "deleted")))
     commit()
     candidate(source("native.so"))
     result = gate()
@@ -163,15 +165,20 @@ def test_a_dependencys_extension_is_no_build_of_the_repository(gate):
     assert (result.code, "Warning" in result.text) == (0, False)
 
 
-def test_another_checkout_is_refused_if_only_its_compiled_source_differs(gate, monkeypatch):
-    candidate(name="src/mine.py")
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_a_source_that_differs_in_another_checkout_counts_if_compiled(
+    gate, monkeypatch, is_compiled
+):
+    build = BUILD.format("{here.parent}/kernel.c", "{here}/kernel.so")
+    load = f"os.system(f{build!r})\nlibrary = ctypes.CDLL(here / 'kernel.so')"
+    candidate(WAITS.format(load) * is_compiled, "src/mine.py")
     commit()
     monkeypatch.setenv("PYTHONPATH", str(Path("src").resolve()))
     git("worktree", "add", "../feature")
     monkeypatch.chdir("../feature")
     write_c(1)
     result = gate("mine")
-    assert (result.code, "kernel.c differs" in result.text) == (2, True)
+    assert (result.code, "kernel.c differs" in result.text) == (2 * is_compiled, is_compiled)
 
 
 def test_a_candidate_named_as_its_package_keeps_its_neighbours_last(gate, monkeypatch):
@@ -181,3 +188,26 @@ def test_a_candidate_named_as_its_package_keeps_its_neighbours_last(gate, monkey
     commit()
     monkeypatch.setenv("PYTHONPATH", str(Path("src").resolve()))
     assert gate("checks/mine.py").code == 0
+
+
+@pytest.mark.parametrize("name", ["libother.so", "libother.so.3"])
+def test_a_library_of_the_environment_does_not_hide_a_missing_build(gate, tmp_path, name):
+    subprocess.run(BUILD.format("kernel.c", tmp_path / name).split(), check=True)
+    load = f"ctypes.CDLL({str(tmp_path / name)!r})\ntry: ctypes.CDLL(here / 'native.so')"
+    candidate(WAITS.format(f"{load}\nexcept OSError: pass") + "layer_norm = right")
+    commit()
+    write_c(1)
+    assert ("Warning: kernel.c differs" in gate().text) == name.endswith(".so")
+    subprocess.run(BUILD.format("kernel.c", "native.so").split(), check=True)
+    assert gate().code == 2
+
+
+def test_a_temporary_folder_in_the_repository_is_not_the_working_tree(gate, monkeypatch):
+    Path("scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("scratch").resolve()))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    build = f"os.system({BUILD.format('kernel.c', '')!r} + built)"
+    load = f"import tempfile\nbuilt = tempfile.mkdtemp() + '/k.so'\n{build}"
+    candidate(WAITS.format(f"{load}\nlibrary = ctypes.CDLL(built)"))
+    commit()
+    assert gate().code == 0
