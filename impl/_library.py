@@ -117,6 +117,8 @@ def _load_library() -> Any:
                 "\nThe compiler is newer than the libstdc++ that this Python loads. "
                 "Upgrade that library, or point CXX at an older compiler."
             )
+        if "failed to map segment" in message:
+            message += "\nIf that disk is mounted noexec, set XDG_CACHE_HOME to another."
         raise BuildError(message) from None
     with contextlib.suppress(AttributeError):  # The ops do the same work, a little later.
         _direct = DirectNorms(path, ops)

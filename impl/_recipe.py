@@ -4,8 +4,9 @@ import contextlib
 import os
 import re
 import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,11 +73,7 @@ class Recipe:
                 "this happens once, and takes about a minute"
             )
             start = time.monotonic()
-            pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-            try:
-                objects = list(pool.map(lambda unit: _compile(unit, cache, work), self.units))
-            finally:
-                pool.shutdown(cancel_futures=True)
+            objects = _in_parallel(lambda unit: _compile(unit, cache, work), self.units)
             product = work / f"{self.stem}.so"
             link = [*self.compiler.command, *self.compiler.flags, "-shared", "-o", str(product)]
             _link([*link, *map(str, objects), *self.link_flags])
@@ -87,6 +84,16 @@ class Recipe:
 def require_linux(what: str) -> None:
     if sys.platform != "linux":
         raise BuildError(f"{what} are built on Linux only, and this is {sys.platform}")
+
+
+def _in_parallel(function: Callable[[Unit], Path], units: Sequence[Unit]) -> list[Path]:
+    if not threading.main_thread().is_alive():  # A pool takes no work after that.
+        return list(map(function, units))
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        return list(pool.map(function, units))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _compile(unit: Unit, cache: Cache, work: Path) -> Path:
@@ -108,5 +115,6 @@ def _link(command: list[str]) -> None:
 
 
 def _say(message: str) -> None:
-    sys.stderr.write(f"normcheck: {message}\n")
-    sys.stderr.flush()
+    with contextlib.suppress(OSError, AttributeError):  # It can be full, or None.
+        sys.stderr.write(f"normcheck: {message}\n")
+        sys.stderr.flush()

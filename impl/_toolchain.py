@@ -72,7 +72,9 @@ def run(command: list[str], stderr: bool = False) -> str:
         raise BuildError(f"cannot run {command[0]}: {error}") from None
     if done.returncode:
         lines = done.stderr.splitlines()
-        shown = "\n".join(([line for line in lines if "error" in line] or lines)[:10])
+        # A linker gives its reason without that word, just before the compiler's last line.
+        errors = ([line for line in lines if "error" in line] or lines)[:10]
+        shown = "\n".join(dict.fromkeys([*errors, *lines[-3:]]))
         raise BuildError(f"{shlex.join(command)} exited with {done.returncode}\n{shown}".strip())
     return done.stderr if stderr else done.stdout
 

@@ -42,6 +42,9 @@ _THREAD_VARIABLES = (
 )
 _LEAST_FREE_MEMORY = 2**30
 
+SAFE_PATH = ("PYTHONSAFEPATH", "for normcheck's workers")
+"""Keeps the current folder off their module path. By its value, candidates do not inherit it."""
+
 KILLED = "was ended by SIGKILL, which the system sends when memory runs out"
 
 
@@ -138,7 +141,8 @@ class Launch:
             chosen["PWD"] = str(self.folder)
         if self.threads:
             chosen |= dict.fromkeys(_THREAD_VARIABLES, str(self.threads))
-        return defaults | dict(os.environ) | chosen
+        inherited = dict(item for item in os.environ.items() if item != SAFE_PATH)
+        return defaults | inherited | chosen
 
 
 class Process:
@@ -289,6 +293,7 @@ class Process:
             complete, newline, _ = self._new_output(2**20).rpartition(b"\n")
             for line in complete.decode(errors="replace").splitlines():
                 if line.startswith("normcheck: "):
-                    print(line, file=sys.__stderr__, flush=True)
+                    with contextlib.suppress(OSError):
+                        print(line, file=sys.__stderr__, flush=True)
             if b"normcheck: " in complete:
                 self._output_start += len(complete + newline)

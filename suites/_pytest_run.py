@@ -3,12 +3,15 @@
 import contextlib
 import io
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
+
+from normcheck.suites._process import SAFE_PATH
 
 SUITES = Path(__file__).resolve().parent
 
@@ -19,19 +22,21 @@ def run_suite(folder: str, arguments: Sequence[str], plugins: Sequence[Any]) -> 
     own += ["-p", "no:cacheprovider", "-q", "--tb=short", "--capture=no", "-rN", "--color=no"]
     own += ["-p", "no:unraisableexception"]  # Its full collections are slow beside TensorFlow.
     output = io.StringIO()
-    with _isolated(), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+    with isolated(), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         code = pytest.main([*own, *arguments], list(plugins))
     return int(code), output.getvalue()
 
 
 @contextlib.contextmanager
-def _isolated() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     before = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="normcheck-") as scratch:
         for name in [name for name in os.environ if name.startswith(("PYTEST_", "HYPOTHESIS_"))]:
             del os.environ[name]
         os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", HYPOTHESIS_STORAGE_DIRECTORY=scratch)
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        if not {"", os.getcwd()} & set(sys.path):  # Else normcheck itself may be there.
+            os.environ.setdefault(*SAFE_PATH)
         try:
             yield
         finally:

@@ -142,6 +142,11 @@ class Session:
         yield item.stash[_EXAMINER]
         del item.stash[_EXAMINER]
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if not __debug__ and item.get_closest_marker("api"):
+            pytest.skip("these checks are assert statements, which PYTHONOPTIMIZE removes")
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]

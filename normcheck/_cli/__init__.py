@@ -1,11 +1,13 @@
 """The command line. Each command's module is imported only when that command runs."""
 
+import argparse
 import importlib
 import signal
 import sys
 from collections.abc import Sequence
 
 from normcheck._cli._arguments import parse
+from normcheck._cli._streams import lenient_streams
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -13,9 +15,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A cancelled CI job gets its report too, even if its shell started it with SIGINT ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    with lenient_streams():
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
         return int(importlib.import_module(f"normcheck._cli.{arguments.command}").main(arguments))
     except KeyboardInterrupt:

@@ -129,14 +129,20 @@ def test_a_compile_error_and_an_unwritable_cache_are_named(log, tmp_path, monkey
         Build().library()
 
 
-def test_a_compiler_that_is_newer_than_the_loaded_runtime_gets_a_way_out(log, monkeypatch):
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("libstdc++.so.6: version `GLIBCXX_3.4.32' not found", "point CXX at an older"),
+        ("failed to map segment from shared object", "noexec"),
+    ],
+)
+def test_a_library_that_does_not_load_gets_a_way_out(log, monkeypatch, message, advice):
     def refuse(path):
-        message = "libstdc++.so.6: version `GLIBCXX_3.4.32' not found"
         raise _build.tf.errors.NotFoundError(None, None, message)
 
     monkeypatch.setattr(_build.tf, "load_op_library", refuse)
     monkeypatch.setattr(_library, "_why_no_gpu_kernels", None)
-    with pytest.raises(impl.BuildError, match=r"(?s)GLIBCXX_3\.4\.32.*point CXX at an older"):
+    with pytest.raises(impl.BuildError, match=f"(?s){message[-20:]}.*{advice}"):
         _library._load_library()
 
 
@@ -187,3 +193,30 @@ def test_without_a_compiler_fused_is_refused_and_doctor_says_why(cli, monkeypatc
     lines = dict(line.split(":", 1) for line in cli("doctor").text.splitlines())
     assert {"TensorFlow", "Compiler", "SIMD target", "CUDA", "Cache"} <= set(lines)
     assert "no-such-compiler" in lines["Compiler"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "sys.stderr = None; build()",
+        "sys.stderr = open('/dev/full', 'w'); build(); sys.stderr = sys.__stderr__",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), build())).start()",
+    ],
+    ids=["no stderr", "a full stderr", "after the main thread"],
+)
+def test_a_build_needs_neither_stderr_nor_the_main_thread(log, start):
+    source = f"""
+        import sys, threading
+        from normcheck.impl import _cuda_build, _toolchain
+        recipe = _cuda_build.for_emulation(_toolchain.find_compiler())
+        build = lambda: print(recipe.library().suffix)
+        {start}
+    """
+    assert python(source) == ".so\n"
+
+
+def test_the_linkers_own_reason_is_shown(log, tmp_path):
+    lines = "echo 'ld: No space left' >&2; echo 'collect2: error: ld returned 1' >&2; exit 1 #"
+    (tmp_path / "cxx").write_text(COMPILER.replace("echo half", lines))
+    with pytest.raises(impl.BuildError, match="No space left"):
+        Build().library()
