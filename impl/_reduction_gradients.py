@@ -28,7 +28,7 @@ def _slope(x: tf.Tensor, name: str, reduce: Reduce) -> tf.Tensor:
         case "mean":
             return tf.ones_like(x) / size(x)
         case "std":
-            x /= _unit(x, reduce)
+            x *= 1 / _unit(x, reduce)
             return _ratio(_centred(x, reduce), reduce(x, "std")) / size(x)
         case "variance":
             # It is linear, so its derivative can go by way of zeros, where no unit can spoil it.
@@ -40,7 +40,7 @@ def _slope(x: tf.Tensor, name: str, reduce: Reduce) -> tf.Tensor:
         case "l1":
             return tf.sign(x)
         case "l2":
-            x /= _unit(x, reduce)
+            x *= 1 / _unit(x, reduce)
             return _ratio(x, reduce(x, "l2"))
     return tf.ones_like(x)
 
@@ -56,7 +56,7 @@ def _unit(x: tf.Tensor, reduce: Reduce) -> tf.Tensor:
     limits, bits = np.finfo(x.dtype.name), tf.as_dtype(f"uint{8 * x.dtype.size}")
     exponent = tf.constant((2**limits.nexp - 1) << limits.nmant, bits)
     power = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(peak, bits), exponent), x.dtype)
-    # XLA may multiply by the reciprocal, which has to be a normal number too.
+    # Its reciprocal has to be normal too: XLA would turn x / unit / norm into x / (unit * norm).
     power = tf.clip_by_value(power, limits.tiny, 1 / limits.tiny)
     return tf.stop_gradient(tf.where(tf.equal(peak, 0), tf.ones_like(power), power))
 
