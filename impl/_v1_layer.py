@@ -83,12 +83,13 @@ def _shared_eagerly(path: str, reuse: Any, width: int, dtype: tf.DType) -> tf.Va
     """An eager scope always reports AUTO_REUSE, so a variable that exists and fits is shared."""
     if not tf.executing_eagerly():
         return None
-    if not _lacks_store() and _v1.get_variable_scope().custom_getter:  # It may rename.
+    has_store = not _lacks_store()
+    if has_store and _v1.get_variable_scope().custom_getter:  # It may rename.
         return None
-    names = _eager_variables if _lacks_store() else _get_default_variable_store()._vars
+    names = _get_default_variable_store()._vars if has_store else _eager_variables
     if path not in names and reuse and reuse is not _v1.AUTO_REUSE:
         raise ValueError(f"variable {path} does not exist; make it with a call without reuse")
-    known = _eager_variables.get(path, {}) if _lacks_store() else {}
+    known = {} if has_store else _eager_variables.get(path, {})
     if (width, dtype) in known:
         return known[width, dtype]
     if known and reuse:

@@ -240,16 +240,18 @@ def _import_built_in(name: str) -> ModuleType:
 
 def has_no_namesake(spec: str) -> bool:
     name = Path(spec).stem
-    other = (
-        importlib.util.find_spec(name) if name.isidentifier() and name not in sys.modules else None
-    )
+    other = importlib.util.find_spec(name) if _is_unused(name) else None
     return not (other and other.origin)
+
+
+def _is_unused(name: str) -> bool:
+    return name.isidentifier() and name not in sys.modules
 
 
 def _import_file(path: Path, had_no_namesake: bool) -> ModuleType:
     # Its neighbours are importable, as for a script. A file named torch.py must not hide torch.
     name = path.stem
-    is_free = name.isidentifier() and name not in sys.modules
+    is_free = _is_unused(name)
     other = importlib.util.find_spec(name) if is_free else None
     if other and other.origin and Path(other.origin).resolve() == path:
         other = None

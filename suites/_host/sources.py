@@ -31,7 +31,6 @@ class Sources:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        self._asked_for[name] = list(path or sys.path)
         if "." not in name and name not in _FRAMEWORKS and name not in sys.stdlib_module_names:
             frame: FrameType | None = sys._getframe()
             while (
@@ -40,6 +39,8 @@ class Sources:
                 frame = frame.f_back
             if frame is None:  # No framework is importing it for its own needs.
                 self._packages.add(name)
+        if name.partition(".")[0] in self._packages:
+            self._asked_for[name] = list(path or sys.path)
 
     def files(self, candidate: Any) -> dict[str, str]:
         """Each path with a digest of its content; the candidate's own file first."""
@@ -65,7 +66,7 @@ class Sources:
         """Its modules that did not load, and the bare names of the libraries that it mentions."""
         names, scripts = set(), [path for path in files if path.endswith(".py")]
         for module, folders in self._asked_for.copy().items():
-            if module not in sys.modules and module.partition(".")[0] in self._packages:
+            if module not in sys.modules:
                 names.add(module)
                 scripts += [f"{folder}/{module.rpartition('.')[2]}.py" for folder in folders]
         for path in scripts:
